@@ -1,0 +1,43 @@
+# Third-party libraries: the installed one if there is one, otherwise a pinned download.
+include(FetchContent)
+
+set(GRAFT_INSTALL_HINT
+    "apt-get install libprotobuf-dev protobuf-compiler libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev libgtest-dev")
+
+function(graft_missing what)
+  message(FATAL_ERROR "graft needs ${what}. On Debian or Ubuntu, run:\n  ${GRAFT_INSTALL_HINT}")
+endfunction()
+
+# FetchContent's own failure cannot be caught, so the repository is probed first.
+function(graft_fetch name repository tag)
+  find_package(Git QUIET)
+  set(url "https://github.com/${repository}.git")
+  execute_process(COMMAND "${GIT_EXECUTABLE}" ls-remote --exit-code "${url}" "${tag}"
+                  RESULT_VARIABLE unreachable OUTPUT_QUIET ERROR_QUIET TIMEOUT 30)
+  if(unreachable)
+    graft_missing("${name}, which is not installed and could not be downloaded")
+  endif()
+  FetchContent_Declare(${name} GIT_REPOSITORY "${url}" GIT_TAG "${tag}" GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(${name})
+  set(${name}_SOURCE_DIR "${${name}_SOURCE_DIR}" PARENT_SCOPE)
+endfunction()
+
+macro(graft_require name repository tag)
+  find_package(${name} QUIET)
+  if(NOT ${name}_FOUND)
+    graft_fetch(${name} ${repository} ${tag})
+  endif()
+endmacro()
+
+graft_require(fmt fmtlib/fmt 10.2.1)
+graft_require(CLI11 CLIUtils/CLI11 v2.4.2)
+graft_require(nlohmann_json nlohmann/json v3.11.3)
+
+find_path(XXHASH_INCLUDE_DIR xxhash.h)
+if(NOT XXHASH_INCLUDE_DIR)
+  graft_fetch(xxhash Cyan4973/xxHash v0.8.2)
+  set(XXHASH_INCLUDE_DIR "${xxhash_SOURCE_DIR}")
+endif()
+
+find_package(Threads REQUIRED)
+include(${CMAKE_CURRENT_LIST_DIR}/Onnx.cmake)

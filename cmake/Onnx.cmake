@@ -1,0 +1,52 @@
+# Defines graft_onnx: an installed libonnx, or else the sources inside the `onnx` Python package.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf QUIET)
+endif()
+if(NOT Protobuf_FOUND OR NOT TARGET protobuf::protoc)
+  graft_missing("Protocol Buffers and its compiler")
+endif()
+
+find_package(ONNX 1.22 CONFIG QUIET)
+if(ONNX_FOUND)
+  add_library(graft_onnx INTERFACE)
+  target_link_libraries(graft_onnx INTERFACE ONNX::onnx ONNX::onnx_proto)
+  return()
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c
+          "import importlib.metadata as m; print(m.distribution('onnx').locate_file(''), end='')"
+  OUTPUT_VARIABLE onnx_packages ERROR_QUIET)
+if(NOT EXISTS "${onnx_packages}/onnx/checker.cc")
+  message(FATAL_ERROR "graft needs ONNX 1.22 or later. Run:\n  ${Python_EXECUTABLE} -m pip install 'onnx>=1.22'")
+endif()
+
+# A link gives the sources one path, and so one compiler-cache entry, in every environment.
+set(onnx_root "${CMAKE_BINARY_DIR}/onnx/source")
+set(onnx_generated "${CMAKE_BINARY_DIR}/onnx/generated")
+file(MAKE_DIRECTORY "${onnx_root}" "${onnx_generated}")
+file(CREATE_LINK "${onnx_packages}/onnx" "${onnx_root}/onnx" SYMBOLIC COPY_ON_ERROR)
+
+file(GLOB_RECURSE onnx_sources "${onnx_root}/onnx/defs/*.cc" "${onnx_root}/onnx/shape_inference/*.cc")
+file(GLOB onnx_common "${onnx_root}/onnx/common/*.cc")
+list(FILTER onnx_common EXCLUDE REGEX "ir_pb_converter|interned_strings")
+list(APPEND onnx_sources ${onnx_common} "${onnx_root}/onnx/checker.cc" "${onnx_root}/onnx/inliner/inliner.cc")
+
+foreach(proto onnx-ml onnx-operators-ml onnx-data)
+  set(stem "${onnx_generated}/onnx/${proto}.pb")
+  add_custom_command(
+    OUTPUT "${stem}.cc" "${stem}.h"
+    COMMAND protobuf::protoc "--cpp_out=${onnx_generated}" -I "${onnx_root}" "onnx/${proto}.proto"
+    DEPENDS "${onnx_root}/onnx/${proto}.proto")
+  list(APPEND onnx_sources "${stem}.cc")
+endforeach()
+
+add_library(graft_onnx STATIC ${onnx_sources})
+target_include_directories(graft_onnx SYSTEM PUBLIC "${onnx_root}" "${onnx_generated}")
+target_compile_definitions(graft_onnx PUBLIC ONNX_NAMESPACE=onnx ONNX_ML=1 ONNX_USE_LITE_PROTO=1
+                                      PRIVATE __ONNX_NO_DOC_STRINGS)
+# Schema registration runs once and is most of this code: optimising it harder only costs build time.
+target_compile_options(graft_onnx PRIVATE -O1 -w -ffunction-sections -fdata-sections)
+target_link_libraries(graft_onnx PUBLIC protobuf::libprotobuf-lite)

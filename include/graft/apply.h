@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graft/io.h"
+#include "graft/options.h"
+#include "graft/report.h"
+
+namespace graft {
+
+class Observer;
+class Registry;
+
+struct SurgeonRequest {
+  std::string name;
+  OptionTexts options = {};
+};
+
+/// Reads a list such as `A,B(padding=right)`. Throws `UsageError`.
+std::vector<SurgeonRequest> parse_surgeon_list(std::string_view list);
+
+/// What to do. At most one of `surgeons`, `config` and `execution_provider` is given.
+struct ApplyOptions {
+  std::vector<SurgeonRequest> surgeons;
+  std::string execution_provider;
+  /// May be empty if the provider has only one.
+  std::string device;
+
+  /// "any" or "right" overrides the `padding` of every surgeon that has that option and is not
+  /// given it by name.
+  std::string padding;
+  /// Permits exact rewrites only.
+  bool exact = false;
+  /// Fails if a requested surgeon changes nothing.
+  bool strict = false;
+  bool dry_run = false;
+
+  WriteOptions write;
+  /// Null means `Registry::builtin()`.
+  const Registry* registry = nullptr;
+  Observer* observer = nullptr;
+};
+
+/// Rewrites a model in memory. If it throws, the model may be partly rewritten.
+Report apply(Model& model, const ApplyOptions& options);
+
+/// Reads, rewrites and writes. If it throws, nothing was written.
+Report apply(const std::string& input, const std::string& output, const ApplyOptions& options);
+
+}  // namespace graft

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "graft/node.h"
+
+// ONNX Runtime's own operators: their slots, attributes and kernels.
+namespace graft {
+
+namespace gqa {
+inline constexpr OpId kOp = ms("GroupQueryAttention");
+enum Slot : uint8_t {
+  kQuery,
+  kKey,
+  kValue,
+  kPastKey,
+  kPastValue,
+  kLastKeyIndex,  ///< `seqlens_k`: for each row, its number of tokens minus one.
+  kTotalLength,
+  kCos,
+  kSin,
+  kPositions,
+  kBias,
+  kHeadSink,
+  kKeyScale,
+  kValueScale,
+};
+}  // namespace gqa
+
+namespace mha {
+inline constexpr OpId kOp = ms("MultiHeadAttention");
+enum Slot : uint8_t {
+  kQuery,
+  kKey,
+  kValue,
+  kProjectionBias,
+  kKeyPadding,
+  kBias,
+  kPastKey,
+  kPastValue,
+  kPastLength,
+};
+}  // namespace mha
+
+namespace skip_norm {
+inline constexpr OpId kLayerNorm = ms("SkipLayerNormalization");
+inline constexpr OpId kRmsNorm = ms("SkipSimplifiedLayerNormalization");
+enum Slot : uint8_t { kInput, kSkip, kGamma };
+inline constexpr size_t kSumOutput = 3;
+inline constexpr float kDefaultEpsilon = 1e-12F;
+/// Only the layer norm has a beta, in slot 3.
+inline size_t bias_slot(const Node& node) { return node.is(kLayerNorm) ? 4 : 3; }
+}  // namespace skip_norm
+
+struct RuntimeOp {
+  OpId op;
+  size_t most_inputs;
+  size_t most_outputs;
+  /// An attribute that a runtime does not know stops the model from loading.
+  std::vector<std::string_view> attributes;
+  /// The dtypes of the first input that some provider runs.
+  std::vector<DType> dtypes;
+};
+
+/// Null for a standard or an unknown operator.
+const RuntimeOp* find_runtime_op(OpId op);
+
+/// Whether a provider, by its short name, can run the operator. True if none is named.
+bool provider_runs(std::string_view provider, OpId op, DType dtype);
+
+/// CUDA's strict mode refuses a skip of another shape, and WebGPU has computed it wrongly.
+bool provider_broadcasts_skip(std::string_view provider);
+
+}  // namespace graft

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace CLI {
+class App;
+}
+
+namespace graft::cli {
+
+/// The little of CLI11 that commands need. Its header is slow to compile, so one file has it.
+/// Names are as CLI11 takes them ("-o,--output", or "MODEL"); those with `_` also answer to `-`.
+class Arguments {
+ public:
+  explicit Arguments(CLI::App& app) : app_(app) {}
+
+  void flag(const std::string& names, bool& target, const std::string& help);
+  void option(const std::string& names, std::string& target, const std::string& help,
+              bool required = false);
+  /// May be given several times.
+  void option(const std::string& names, std::vector<std::string>& target, const std::string& help);
+
+ private:
+  CLI::App& app_;
+};
+
+class Command {
+ public:
+  virtual ~Command() = default;
+  virtual void declare(Arguments& arguments) = 0;
+  /// Returns the exit status.
+  virtual int run() = 0;
+};
+
+struct CommandEntry {
+  std::string name;
+  std::string help;
+  /// Null for a command that the Python package carries out.
+  std::unique_ptr<Command> (*make)();
+};
+
+/// Parses the command line and runs what it names. Throws `UsageError`.
+int dispatch(const std::vector<CommandEntry>& commands, const std::vector<std::string>& words);
+
+std::unique_ptr<Command> apply_command();
+std::unique_ptr<Command> inspect_command();
+std::unique_ptr<Command> list_command();
+
+}  // namespace graft::cli

@@ -1,0 +1,50 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cli/arguments.h"
+#include "graft/io.h"
+#include "pipeline/overview.h"
+
+namespace graft::cli {
+namespace {
+
+// False if there was nothing to print.
+bool print(const Overview& overview) {
+  bool printed = false;
+  for (const auto& [title, rows] : overview) {
+    if (rows.empty()) continue;
+    printed = true;
+    size_t width = 0;
+    for (const auto& row : rows) width = std::max(width, row.first.size());
+    fmt::print("{}\n", title);
+    for (const auto& [name, description] : rows)
+      fmt::print("  {:<{}}  {}\n", name, width, description);
+  }
+  return printed;
+}
+
+class Inspect final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.option("MODEL", first_, "The model to describe", true);
+    arguments.option("OTHER", second_, "Show only what differs in this one");
+  }
+
+  int run() override {
+    const Overview first = overview_of(*read_model(first_));
+    if (!print(second_.empty() ? first : differences(first, overview_of(*read_model(second_)))))
+      fmt::print("no difference in interface, operator counts or weight sizes\n");
+    return 0;
+  }
+
+ private:
+  std::string first_;
+  std::string second_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> inspect_command() { return std::make_unique<Inspect>(); }
+
+}  // namespace graft::cli

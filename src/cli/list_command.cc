@@ -1,0 +1,63 @@
+#include "cli/arguments.h"
+#include "graft/surgeon.h"
+#include "ir/strings.h"
+#include "pipeline/catalog.h"
+#include "pipeline/targets.h"
+
+namespace graft::cli {
+namespace {
+
+void print_surgeon(const Surgeon& surgeon, bool in_full) {
+  fmt::print("{}{}\n    {}\n", surgeon.name,
+             surgeon.aliases.empty() ? "" : " (also " + join(surgeon.aliases) + ")",
+             surgeon.summary);
+  for (const OptionSpec& spec : surgeon.options) {
+    const std::string fallback = spec.default_value.empty() ? "unset" : spec.default_value;
+    fmt::print("    {}: {}, {}. {}\n", spec.name,
+               spec.choices.empty() ? to_string(spec.type) : join(spec.choices, " or "),
+               spec.required ? "required" : "by default " + fallback, spec.help);
+  }
+  if (in_full && !surgeon.declines.empty())
+    fmt::print("    Declines as: {}\n", join(surgeon.declines));
+}
+
+void print_targets() {
+  fmt::print("\nTargets (--execution_provider, --device):\n");
+  for (const Target& target : all_targets()) {
+    fmt::print("{} {}\n", target.provider, target.device);
+    for (const std::string_view step : split_list(target.surgeons)) fmt::print("    {}\n", step);
+    if (target.surgeons.empty()) fmt::print("    (no surgery)\n");
+  }
+}
+
+class List final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.option("SURGEON", name_, "Show this surgeon alone");
+    arguments.flag("--json", json_, "Print JSON");
+  }
+
+  int run() override {
+    const Registry& registry = Registry::builtin();
+    std::vector<const Surgeon*> surgeons;
+    for (const Surgeon& surgeon : registry.all()) surgeons.push_back(&surgeon);
+    if (!name_.empty()) surgeons = {&registry.find(name_)};
+    if (json_) {
+      fmt::print("{}", catalog_json(surgeons));
+      return 0;
+    }
+    for (const Surgeon* surgeon : surgeons) print_surgeon(*surgeon, !name_.empty());
+    if (name_.empty()) print_targets();
+    return 0;
+  }
+
+ private:
+  std::string name_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> list_command() { return std::make_unique<List>(); }
+
+}  // namespace graft::cli

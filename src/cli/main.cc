@@ -1,0 +1,44 @@
+#include <fmt/core.h>
+
+#include <csignal>
+
+#include "cli/arguments.h"
+#include "graft/error.h"
+
+namespace {
+
+int fail(int status, const char* message, const std::string& hint) {
+  std::fprintf(stderr, "error: %s\n", message);
+  if (!hint.empty()) std::fprintf(stderr, "  hint: %s\n", hint.c_str());
+  return status;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  using namespace graft;
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails the write, with a message.
+  try {
+    return cli::dispatch(
+        {{"apply", "Rewrite a model with surgeons or for an execution provider",
+          cli::apply_command},
+         {"capture", "Export a Hugging Face model and make it ready for a target", nullptr},
+         {"capture-onnx-graph", "The same, under Olive's name", nullptr},
+         {"verify", "Check that two models compute the same", nullptr},
+         {"inspect", "Describe a model, or what differs between two", cli::inspect_command},
+         {"list", "List the surgeons, their options and the targets", cli::list_command}},
+        {argv + 1, argv + argc});
+  } catch (const UsageError& error) {
+    return fail(2, error.what(), error.hint());
+  } catch (const VerificationFailed& error) {
+    return fail(3, error.what(), error.hint());
+  } catch (const VerificationNotRun& error) {
+    return fail(4, error.what(), error.hint());
+  } catch (const Error& error) {
+    return fail(1, error.what(), error.hint());
+  } catch (const std::bad_alloc&) {
+    return fail(1, "out of memory", {});
+  } catch (const std::exception& error) {
+    return fail(1, error.what(), {});
+  }
+}

@@ -1,0 +1,110 @@
+#include "io/external_data.h"
+
+#include <cctype>
+#include <charconv>
+#include <filesystem>
+
+#include "graft/error.h"
+#include "graft/text.h"
+#include "ir/strings.h"
+
+namespace graft {
+namespace {
+
+constexpr size_t kMostFilesKeptOpen = 64;
+
+// 64 KiB is what Windows needs to map a range, and 256 bytes what CUDA wants of any.
+uint64_t alignment_for(uint64_t byte_size) {
+  if (byte_size >= 1 << 20) return 64 << 10;
+  return byte_size >= 64 << 10 ? 4096 : 256;
+}
+
+std::optional<uint64_t> number_in(const std::map<std::string, std::string>& entries,
+                                  const std::string& key, const std::string& what) {
+  const auto found = entries.find(key);
+  if (found == entries.end()) return std::nullopt;
+  const std::string& digits = found->second;
+  uint64_t number = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (error != std::errc() || end != digits.data() + digits.size() || number > INT64_MAX)
+    throw Error(
+        text("{} has the external {} {}, which is not a count of bytes", what, key, quote(digits)));
+  return number;
+}
+
+}  // namespace
+
+bool stays_inside(const std::string& location) {
+  const std::filesystem::path path = std::filesystem::path(location).lexically_normal();
+  return !path.empty() && path.is_relative() && *path.begin() != ".." &&
+         location.find('\0') == std::string::npos;
+}
+
+std::shared_ptr<const Storage> DataFiles::open(const std::map<std::string, std::string>& entries,
+                                               uint64_t byte_size, const std::string& what) {
+  const auto location = entries.find("location");
+  if (location == entries.end()) throw Error(what + " is external, but has no location");
+  if (!stays_inside(location->second))
+    throw Error(text("{} is stored at {}, which is outside the model's folder", what,
+                     quote(location->second)));
+
+  std::shared_ptr<const File>& file = files_[location->second];
+  try {
+    const std::filesystem::path path = std::filesystem::path(folder_) / location->second;
+    if (!file) file = std::make_shared<File>(path.string(), files_.size() <= kMostFilesKeptOpen);
+  } catch (const Error& error) {
+    throw Error(text("{} is stored in {}", what, error.what()),
+                "a model's data file has to be copied along with it");
+  }
+
+  const uint64_t offset = number_in(entries, "offset", what).value_or(0);
+  if (const auto length = number_in(entries, "length", what); length && *length != byte_size)
+    throw Error(text("{} needs {} bytes for its shape, but its external length is {}", what,
+                     byte_size, *length));
+  if (offset + byte_size > file->size())
+    throw Error(text("{} ends at byte {}, but {} has only {} bytes", what, offset + byte_size,
+                     file->path(), file->size()),
+                "the data file looks cut short; copy it again");
+  return std::make_shared<FileRange>(file, offset);
+}
+
+std::vector<std::shared_ptr<const File>> DataFiles::opened() const {
+  std::vector<std::shared_ptr<const File>> files;
+  files.reserve(files_.size());
+  for (const auto& [location, file] : files_) files.push_back(file);
+  return files;
+}
+
+DataLayout::DataLayout(std::optional<std::string> shared_location, const std::string& reserved)
+    : shared_location_(std::move(shared_location)), names_taken_{{lowercase(reserved), 1}} {}
+
+DataLayout::Place DataLayout::add(const Tensor& tensor, const std::string& name) {
+  const uint64_t size = tensor.byte_size();
+  const auto [found, is_new] =
+      placed_.try_emplace(text("{}+{}", tensor.storage()->identity(), size));
+  if (!is_new) return found->second;
+  if (!shared_location_) {
+    files_.push_back({file_name_for(name), {}});
+  } else if (files_.empty()) {
+    files_.push_back({*shared_location_, {}});
+  }
+  DataFile& file = files_.back();
+  const uint64_t alignment = alignment_for(size);
+  const uint64_t offset = (file.size + alignment - 1) / alignment * alignment;
+  file.entries.push_back({tensor, offset});
+  file.size = offset + size;
+  return found->second = {files_.size() - 1, offset};
+}
+
+// Portable, and distinct even where file names ignore case.
+std::string DataLayout::file_name_for(const std::string& tensor_name) {
+  constexpr size_t kLongestStem = 200;
+  std::string stem = tensor_name.substr(0, kLongestStem);
+  for (char& c : stem)
+    if (!std::isalnum(static_cast<unsigned char>(c)) && c != '.' && c != '-') c = '_';
+  if (stem.empty() || stem.front() == '.') stem.insert(0, "tensor");
+  const int earlier = names_taken_[lowercase(stem)]++;
+  return earlier == 0 ? stem : text("{}~{}", stem, earlier);
+}
+
+}  // namespace graft

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/storage.h"
+
+namespace graft {
+
+/// Whether a relative path stays in the folder that it starts from. Symbolic links are not
+/// followed for this: model caches are made of them.
+bool stays_inside(const std::string& location);
+
+/// Opens the external data of one model.
+class DataFiles {
+ public:
+  explicit DataFiles(std::string folder) : folder_(std::move(folder)) {}
+
+  /// `entries` are a tensor's `external_data`, and `what` names it in errors.
+  std::shared_ptr<const Storage> open(const std::map<std::string, std::string>& entries,
+                                      uint64_t byte_size, const std::string& what);
+
+  std::vector<std::shared_ptr<const File>> opened() const;
+
+ private:
+  std::string folder_;
+  std::map<std::string, std::shared_ptr<const File>> files_;
+};
+
+/// Decides where each external tensor of a new model goes.
+class DataLayout {
+ public:
+  struct Entry {
+    Tensor tensor;
+    uint64_t offset;
+  };
+  struct DataFile {
+    std::string location;
+    std::vector<Entry> entries;
+    uint64_t size = 0;
+  };
+  struct Place {
+    size_t file;
+    uint64_t offset;
+  };
+
+  /// Without `shared_location`, each tensor gets a file named after it, but never `reserved`.
+  DataLayout(std::optional<std::string> shared_location, const std::string& reserved);
+
+  /// Tensors that are the same bytes share one place.
+  Place add(const Tensor& tensor, const std::string& name);
+
+  const std::vector<DataFile>& files() const { return files_; }
+
+ private:
+  std::string file_name_for(const std::string& tensor_name);
+
+  std::optional<std::string> shared_location_;
+  std::vector<DataFile> files_;
+  std::map<std::string, Place> placed_;
+  std::map<std::string, int> names_taken_;
+};
+
+}  // namespace graft

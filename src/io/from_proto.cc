@@ -1,0 +1,293 @@
+// Builds the IR from a ModelProto, and refuses one that is not a graph.
+#include <unordered_map>
+
+#include "graft/error.h"
+#include "graft/text.h"
+#include "io/proto.h"
+#include "ir/walk.h"
+
+// Moves a string out of a message. An empty one stays, so that its presence is carried.
+#define TAKE(message, field)                       \
+  [&] {                                            \
+    std::string taken((message).field());          \
+    if (!taken.empty()) (message).clear_##field(); \
+    return taken;                                  \
+  }()
+
+namespace graft {
+namespace {
+
+template <class Repeated>
+void release(Repeated* field) {
+  Repeated().Swap(field);
+}
+
+template <class Repeated, class Convert>
+auto convert_all(Repeated* field, Convert convert) {
+  std::vector<decltype(convert(*field->begin()))> converted;
+  converted.reserve(static_cast<size_t>(field->size()));
+  for (auto& item : *field) converted.push_back(convert(item));
+  release(field);
+  return converted;
+}
+
+Opsets take_opsets(google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>* field) {
+  return {convert_all(field, [](onnx::OperatorSetIdProto& proto) {
+    Opsets::Import import{TAKE(proto, domain), proto.version()};
+    proto.clear_version();
+    import.carried = proto.SerializeAsString();
+    return import;
+  })};
+}
+
+Declaration declaration_of(onnx::ValueInfoProto& proto) {
+  proto.clear_name();
+  return {type_from_proto(proto.type()), proto.SerializeAsString()};
+}
+
+// Models of IR version 1 leave the type of an attribute out.
+onnx::AttributeProto::AttributeType type_of(const onnx::AttributeProto& proto) {
+  using Proto = onnx::AttributeProto;
+  if (proto.type() != Proto::UNDEFINED) return proto.type();
+  if (proto.has_g()) return Proto::GRAPH;
+  return proto.has_t() ? Proto::TENSOR : Proto::UNDEFINED;
+}
+
+class Reader {
+ public:
+  Reader(Model& model, const TensorSources& sources) : model_(model), sources_(sources) {}
+
+  void read(onnx::GraphProto& proto, Graph& graph) {
+    scopes_.emplace_back();
+    graph.name = TAKE(proto, name);
+    for (onnx::ValueInfoProto& input : *proto.mutable_input()) {
+      Value* value = define(graph.make_value(input.name()));
+      value->declared = declaration_of(input);
+      graph.insert_input(graph.inputs().size(), value);
+    }
+    for (onnx::TensorProto& weight : *proto.mutable_initializer()) {
+      Value* value = initialized(graph, TAKE(weight, name));
+      graph.set_initializer(value, tensor_from_proto(weight, sources_, text("weight {}", value)));
+    }
+    for (onnx::SparseTensorProto& weight : *proto.mutable_sparse_initializer()) {
+      Value* value = initialized(graph, TAKE(*weight.mutable_values(), name));
+      graph.set_initializer(value, read(weight, text("sparse weight {}", value)));
+    }
+    read_nodes(*proto.mutable_node(), graph);
+    for (onnx::ValueInfoProto& output : *proto.mutable_output()) {
+      Value* value = find_output(output.name());
+      graph.add_output(value, declaration_of(output));
+    }
+    read_value_infos(*proto.mutable_value_info(), graph);
+    release(proto.mutable_input());
+    release(proto.mutable_initializer());
+    release(proto.mutable_sparse_initializer());
+    release(proto.mutable_output());
+    graph.carried = proto.SerializeAsString();
+    scopes_.pop_back();
+  }
+
+  void read(onnx::FunctionProto& proto, Function& function) {
+    scopes_.emplace_back();
+    function.domain = TAKE(proto, domain);
+    function.overload = TAKE(proto, overload);
+    function.opsets = take_opsets(proto.mutable_opset_import());
+    function.parameters = convert_all(proto.mutable_attribute(), [](std::string& s) { return s; });
+    Graph& body = *(function.body = model_.make_graph(function.opsets, nullptr));
+    function.defaults = convert_all(proto.mutable_attribute_proto(),
+                                    [&](onnx::AttributeProto& a) { return read(a, body.sink()); });
+    for (const std::string& name : proto.input())
+      body.insert_input(body.inputs().size(), define(body.make_value(name)));
+    read_nodes(*proto.mutable_node(), body);
+    for (const std::string& name : proto.output()) body.add_output(find_output(name), {});
+    read_value_infos(*proto.mutable_value_info(), body);
+    proto.clear_input();
+    proto.clear_output();
+    function.carried = proto.SerializeAsString();
+    scopes_.pop_back();
+  }
+
+ private:
+  Value* define(Value* value) {
+    if (!scopes_.back().try_emplace(value->name, value).second)
+      throw Error(text("the value {} is defined twice", value));
+    return value;
+  }
+
+  Value* find(std::string_view name, bool local_only = false) const {
+    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
+      if (const auto found = scope->find(name); found != scope->end()) return found->second;
+      if (local_only) break;
+    }
+    return nullptr;
+  }
+
+  Value* find_output(std::string_view name) const {
+    if (Value* value = find(name)) return value;
+    throw Error(text("the output {} is not produced by anything", quote(name)));
+  }
+
+  Value* initialized(Graph& graph, const std::string& name) {
+    Value* input = find(name, true);
+    const bool is_default = input && !input->initializer() && !input->sparse_initializer();
+    return is_default ? input : define(graph.make_value(name));
+  }
+
+  // Outputs come first, so that nodes may be in any order.
+  void read_nodes(google::protobuf::RepeatedPtrField<onnx::NodeProto>& protos, Graph& graph) {
+    std::vector<Node*> nodes;
+    for (onnx::NodeProto& proto : protos) {
+      Node& node =
+          *nodes.emplace_back(graph.make_node({TAKE(proto, op_type), TAKE(proto, domain)}));
+      node.name = TAKE(proto, name);
+      node.overload = TAKE(proto, overload);
+      node.reserve_outputs(static_cast<size_t>(proto.output_size()));
+      for (int slot = 0; slot < proto.output_size(); ++slot) {
+        if (proto.output(slot).empty()) continue;
+        Value* value = node.add_output(static_cast<size_t>(slot));
+        value->name = proto.output(slot);
+        define(value);
+      }
+    }
+    auto next = nodes.begin();
+    for (onnx::NodeProto& proto : protos) {
+      Node& node = **next++;
+      for (const std::string& name : proto.input()) {
+        Value* value = name.empty() ? nullptr : find(name);
+        if (!value && !name.empty())
+          throw Error(text("{} reads {}, which nothing defines", node, quote(name)));
+        node.set_input(node.input_count(), value);
+      }
+      node.attributes = convert_all(proto.mutable_attribute(),
+                                    [&](onnx::AttributeProto& a) { return read(a, node); });
+      proto.clear_input();
+      proto.clear_output();
+      node.carried = proto.SerializeAsString();
+      graph.insert_before(graph.sink(), node);
+    }
+    release(&protos);
+    sort_topologically(graph);
+  }
+
+  void read_value_infos(google::protobuf::RepeatedPtrField<onnx::ValueInfoProto>& protos,
+                        Graph& graph) const {
+    uint32_t position = 0;
+    for (onnx::ValueInfoProto& proto : protos) {
+      Value* value = find(proto.name(), true);
+      if (value && !value->listed_at && !(value->is_input() && !value->declared.carried.empty())) {
+        value->declared = declaration_of(proto);
+        value->listed_at = position++;
+      } else {
+        graph.stray_infos.push_back({position++, proto.SerializeAsString()});
+      }
+    }
+    release(&protos);
+  }
+
+  SparseTensor read(onnx::SparseTensorProto& proto, const std::string& what) const {
+    return {tensor_from_proto(*proto.mutable_values(), sources_, what),
+            tensor_from_proto(*proto.mutable_indices(), sources_, what),
+            {proto.dims().begin(), proto.dims().end()}};
+  }
+
+  Attribute read(onnx::AttributeProto& proto, Node& node) {
+    Attribute attribute{TAKE(proto, name), {}, TAKE(proto, ref_attr_name)};
+    if (attribute.reference.empty()) attribute.value = take_value(proto, node, attribute.name);
+    if (attribute.value.index() != 0) proto.clear_type();
+    attribute.carried = proto.SerializeAsString();
+    return attribute;
+  }
+
+  AttributeValue take_value(onnx::AttributeProto& proto, Node& node, const std::string& name) {
+    using Proto = onnx::AttributeProto;
+    const auto what = [&] { return text("attribute {} of {}", quote(name), node); };
+    const auto same = [](auto& item) { return item; };
+    const auto dense = [&](onnx::TensorProto& t) { return tensor_from_proto(t, sources_, what()); };
+    const auto sparse = [&](onnx::SparseTensorProto& t) { return read(t, what()); };
+    const auto nested = [&](onnx::GraphProto& g) {
+      Graph* graph = model_.make_graph(node.graph().opsets(), &node);
+      read(g, *graph);
+      return graph;
+    };
+    AttributeValue value;
+    switch (type_of(proto)) {
+      case Proto::INT:
+        value = int64_t{proto.i()};
+        proto.clear_i();
+        break;
+      case Proto::FLOAT:
+        value = proto.f();
+        proto.clear_f();
+        break;
+      case Proto::STRING:
+        value = std::string(proto.s());
+        proto.clear_s();
+        break;
+      case Proto::TENSOR:
+        value = dense(*proto.mutable_t());
+        proto.clear_t();
+        break;
+      case Proto::SPARSE_TENSOR:
+        value = sparse(*proto.mutable_sparse_tensor());
+        proto.clear_sparse_tensor();
+        break;
+      case Proto::GRAPH:
+        value = nested(*proto.mutable_g());
+        proto.clear_g();
+        break;
+      case Proto::INTS:
+        return convert_all(proto.mutable_ints(), [](int64_t item) { return item; });
+      case Proto::FLOATS:
+        return convert_all(proto.mutable_floats(), same);
+      case Proto::STRINGS:
+        return convert_all(proto.mutable_strings(), same);
+      case Proto::TENSORS:
+        return convert_all(proto.mutable_tensors(), dense);
+      case Proto::SPARSE_TENSORS:
+        return convert_all(proto.mutable_sparse_tensors(), sparse);
+      case Proto::GRAPHS:
+        return convert_all(proto.mutable_graphs(), nested);
+      default:
+        break;
+    }
+    return value;
+  }
+
+  Model& model_;
+  const TensorSources& sources_;
+  std::vector<std::unordered_map<std::string_view, Value*>> scopes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Model> model_from_proto(onnx::ModelProto& proto, const TensorSources& sources) {
+  if (!proto.has_graph()) throw Error("it is not an ONNX model: it holds no graph");
+  // Protobuf writes the imports after the graph, so a file cut there still parses.
+  if (proto.opset_import().empty() && proto.ir_version() >= 3)
+    throw Error("the model imports no opset", "the file may be cut short; copy it again");
+  auto model = std::make_unique<Model>();
+  model->ir_version = proto.ir_version();
+  model->opsets = take_opsets(proto.mutable_opset_import());
+  model->metadata = convert_all(proto.mutable_metadata_props(), [](const auto& entry) {
+    return std::pair<std::string, std::string>(entry.key(), entry.value());
+  });
+  Reader reader(*model, sources);
+  reader.read(*proto.mutable_graph(), model->graph());
+  for (onnx::FunctionProto& source : *proto.mutable_functions()) {
+    Function& function = *model->functions.emplace_back(std::make_unique<Function>());
+    function.name = TAKE(source, name);
+    try {
+      reader.read(source, function);
+    } catch (const Error& error) {
+      throw Error(text("in function {}: {}", quote(function.name), error.what()), error.hint());
+    }
+  }
+  proto.clear_ir_version();
+  proto.clear_graph();
+  proto.clear_functions();
+  model->carried = proto.SerializeAsString();
+  model->data_files = sources.data_files.opened();
+  return model;
+}
+
+}  // namespace graft

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "graft/model.h"
+#include "io/external_data.h"
+#include "io/wire.h"
+
+// Conversion between the IR and ONNX's protobuf messages. Including this is slow to compile.
+namespace graft {
+
+/// Where the bytes of a `TensorProto` may be, besides in it.
+struct TensorSources {
+  const wire::Blobs& blobs;
+  DataFiles& data_files;
+};
+
+/// Consumes `proto`. `what` names the tensor in errors.
+Tensor tensor_from_proto(onnx::TensorProto& proto, const TensorSources& sources,
+                         const std::string& what);
+
+/// Fills in everything but the name and the elements.
+void describe_tensor(const Tensor& tensor, onnx::TensorProto& proto);
+/// Puts the elements in `proto`, encoded as they came.
+void embed_elements(const Tensor& tensor, onnx::TensorProto& proto);
+
+Type type_from_proto(const onnx::TypeProto& proto);
+void type_to_proto(const Type& type, onnx::TypeProto& proto);
+
+/// Consumes `proto`.
+std::unique_ptr<Model> model_from_proto(onnx::ModelProto& proto, const TensorSources& sources);
+
+/// Gives a described and named tensor its elements, or a reference to them.
+using PlaceTensor = std::function<void(const Tensor&, onnx::TensorProto&, bool in_attribute)>;
+
+void model_to_proto(const Model& model, const PlaceTensor& place, onnx::ModelProto& proto);
+/// With every tensor inline.
+void attribute_to_proto(const Attribute& attribute, onnx::AttributeProto& proto);
+
+/// ONNX's text syntax. Printing fails if the text would not read back as the same graph, and
+/// adds a warning if it only loses annotations.
+void parse_text(std::string_view source, onnx::ModelProto& proto);
+std::string print_text(const onnx::ModelProto& proto, std::vector<std::string>& warnings);
+
+}  // namespace graft

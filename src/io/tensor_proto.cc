@@ -1,0 +1,174 @@
+// Tensors and types, to and from their protobuf messages.
+#include <cstring>
+
+#include "graft/error.h"
+#include "graft/text.h"
+#include "io/proto.h"
+#include "ir/symbolic.h"
+
+namespace graft {
+namespace {
+
+using Encoding = TensorOrigin::Encoding;
+
+// Calls `visit(field, bytes)` with the typed field for `dtype`, and the size that one of its
+// entries has in `raw_data`.
+template <class Visit>
+void with_typed_field(DType dtype, onnx::TensorProto& proto, Visit visit) {
+  const auto bytes = static_cast<size_t>(std::max(bit_width(dtype) / 8, 1));
+  if (dtype == DType::float32 || dtype == DType::complex64) {
+    visit(*proto.mutable_float_data(), sizeof(float));
+  } else if (dtype == DType::float64 || dtype == DType::complex128) {
+    visit(*proto.mutable_double_data(), sizeof(double));
+  } else if (dtype == DType::int64) {
+    visit(*proto.mutable_int64_data(), bytes);
+  } else if (dtype == DType::uint32 || dtype == DType::uint64) {
+    visit(*proto.mutable_uint64_data(), bytes);
+  } else {
+    visit(*proto.mutable_int32_data(), bytes);
+  }
+}
+
+std::string take_typed_elements(DType dtype, onnx::TensorProto& proto) {
+  std::string bytes;
+  with_typed_field(dtype, proto, [&](auto& field, size_t entry_bytes) {
+    bytes.reserve(static_cast<size_t>(field.size()) * entry_bytes);
+    for (const auto& entry : field)
+      bytes.append(reinterpret_cast<const char*>(&entry), entry_bytes);
+    std::remove_reference_t<decltype(field)>().Swap(&field);
+  });
+  return bytes;
+}
+
+void check_shape(const Ints& shape, const std::string& what) {
+  constexpr double kMostElements = 0x1p55;  // So that a size in bits fits 64 bits.
+  double count = 1;
+  for (const int64_t size : shape) {
+    count *= static_cast<double>(std::max<int64_t>(size, 1));
+    if (size < 0 || count > kMostElements)
+      throw Error(text("{} has the impossible shape {}", what, shape));
+  }
+}
+
+std::map<std::string, std::string> take_external_entries(onnx::TensorProto& proto) {
+  std::map<std::string, std::string> entries;
+  for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
+  proto.clear_external_data();
+  proto.clear_data_location();
+  proto.clear_raw_data();
+  return entries;
+}
+
+std::shared_ptr<const TensorOrigin> origin_of(Encoding encoding, const onnx::TensorProto& rest) {
+  return std::make_shared<TensorOrigin>(TensorOrigin{encoding, rest.SerializeAsString()});
+}
+
+}  // namespace
+
+Tensor tensor_from_proto(onnx::TensorProto& proto, const TensorSources& sources,
+                         const std::string& what) {
+  const auto dtype = static_cast<DType>(proto.data_type());
+  const Ints shape(proto.dims().begin(), proto.dims().end());
+  check_shape(shape, what);
+  proto.clear_dims();
+  proto.clear_data_type();
+  const uint64_t needed = Tensor(dtype, shape, nullptr).byte_size();
+
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
+    if (bit_width(dtype) == 0)
+      throw Error(text("{} is external, but {} has no fixed size", what, dtype));
+    auto storage = sources.data_files.open(take_external_entries(proto), needed, what);
+    return {dtype, shape, std::move(storage), origin_of(Encoding::external, proto)};
+  }
+
+  std::optional<wire::Blob> blob;
+  if (const wire::Blob* found = sources.blobs.find(proto.raw_data())) blob = *found;
+  // Six-bit elements are packed in `raw_data` but not in their typed field.
+  if (bit_width(dtype) == 0 || proto.has_segment() ||
+      (bit_width(dtype) == 6 && !proto.has_raw_data())) {
+    if (blob)
+      proto.set_raw_data(
+          Tensor(DType::uint8, {static_cast<int64_t>(blob->length)}, blob->storage).bytes());
+    return {dtype, shape, nullptr, origin_of(Encoding::verbatim, proto)};
+  }
+
+  const bool raw = blob ? blob->field == wire::kRawData : proto.has_raw_data();
+  if (!blob) {
+    std::string bytes =
+        raw ? std::move(*proto.mutable_raw_data()) : take_typed_elements(dtype, proto);
+    const uint64_t length = bytes.size();
+    blob = {Tensor::from_bytes(DType::uint8, {static_cast<int64_t>(length)}, std::move(bytes))
+                .storage(),
+            length};
+  }
+  if (blob->length != needed)
+    throw Error(text("{} is {}{} and needs {} bytes, but has {}", what, dtype, shape, needed,
+                     blob->length));
+  proto.clear_raw_data();
+  return {dtype, shape, blob->storage, origin_of(raw ? Encoding::raw : Encoding::typed, proto)};
+}
+
+void describe_tensor(const Tensor& tensor, onnx::TensorProto& proto) {
+  if (tensor.origin()) proto.ParseFromString(tensor.origin()->carried);
+  proto.set_data_type(static_cast<int32_t>(tensor.dtype()));
+  proto.mutable_dims()->Add(tensor.shape().begin(), tensor.shape().end());
+}
+
+void embed_elements(const Tensor& tensor, onnx::TensorProto& proto) {
+  if (!is_readable(tensor)) return;
+  std::string bytes = tensor.bytes();
+  if (!tensor.origin() || tensor.origin()->encoding != Encoding::typed) {
+    proto.set_raw_data(std::move(bytes));
+    return;
+  }
+  const bool is_signed = tensor.dtype() == DType::int8 || tensor.dtype() == DType::int16;
+  with_typed_field(tensor.dtype(), proto, [&](auto& field, size_t entry_bytes) {
+    for (size_t at = 0; at < bytes.size(); at += entry_bytes) {
+      const bool negative = is_signed && static_cast<int8_t>(bytes[at + entry_bytes - 1]) < 0;
+      auto* entry = field.Add();
+      std::memset(entry, negative ? 0xff : 0, sizeof(*entry));
+      std::memcpy(entry, &bytes[at], entry_bytes);
+    }
+  });
+}
+
+Type type_from_proto(const onnx::TypeProto& proto) {
+  if (!proto.has_tensor_type()) {
+    const bool unset = proto.value_case() == onnx::TypeProto::VALUE_NOT_SET;
+    return {.non_tensor = unset ? std::string() : proto.SerializeAsString()};
+  }
+  Type type{static_cast<DType>(proto.tensor_type().elem_type())};
+  if (!proto.tensor_type().has_shape()) return type;
+  Shape& shape = type.shape.emplace();
+  for (const auto& dim : proto.tensor_type().shape().dim()) {
+    // Some exporters write -1 or "?" for a size that they do not know.
+    if (dim.has_dim_value() && dim.dim_value() >= 0) {
+      shape.emplace_back(dim.dim_value());
+    } else if (dim.dim_param().empty() || dim.dim_param() == "?") {
+      shape.push_back(Dim::blank());
+    } else {
+      shape.push_back(Dim::named(dim.dim_param()));
+    }
+  }
+  return type;
+}
+
+void type_to_proto(const Type& type, onnx::TypeProto& proto) {
+  proto.Clear();
+  if (!type.non_tensor.empty()) proto.ParseFromString(type.non_tensor);
+  if (type.dtype == DType::undefined) return;
+  onnx::TypeProto::Tensor& tensor = *proto.mutable_tensor_type();
+  tensor.set_elem_type(static_cast<int32_t>(type.dtype));
+  if (!type.shape) return;
+  onnx::TensorShapeProto& shape = *tensor.mutable_shape();
+  for (const Dim& dim : *type.shape) {
+    onnx::TensorShapeProto::Dimension& out = *shape.add_dim();
+    if (dim.value()) {
+      out.set_dim_value(*dim.value());
+    } else if (is_plain(dim)) {
+      out.set_dim_param(as_symbol(dim) ? as_symbol(dim)->name : to_string(dim));
+    }
+  }
+}
+
+}  // namespace graft

@@ -1,0 +1,278 @@
+#include "io/wire.h"
+
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+
+#include <array>
+#include <charconv>
+#include <random>
+
+#include "graft/error.h"
+#include "graft/text.h"
+
+namespace graft::wire {
+namespace {
+
+namespace pb = google::protobuf::io;
+
+enum class Message : uint8_t { model, graph, function, node, attribute, sparse, tensor };
+
+// The routes from a model to its tensors, by field number.
+struct Route {
+  Message from;
+  uint32_t field;
+  Message to;
+};
+
+constexpr std::array<Route, 16> kRoutes = {{
+    {Message::model, 7, Message::graph},
+    {Message::model, 25, Message::function},
+    {Message::graph, 1, Message::node},
+    {Message::graph, 5, Message::tensor},
+    {Message::graph, 15, Message::sparse},
+    {Message::function, 7, Message::node},
+    {Message::function, 11, Message::attribute},
+    {Message::node, 5, Message::attribute},
+    {Message::attribute, 5, Message::tensor},
+    {Message::attribute, 6, Message::graph},
+    {Message::attribute, 10, Message::tensor},
+    {Message::attribute, 11, Message::graph},
+    {Message::attribute, 22, Message::sparse},
+    {Message::attribute, 23, Message::sparse},
+    {Message::sparse, 1, Message::tensor},
+    {Message::sparse, 2, Message::tensor},
+}};
+
+std::optional<Message> follow(Message from, uint32_t field) {
+  for (const Route& route : kRoutes)
+    if (route.from == from && route.field == field) return route.to;
+  return std::nullopt;
+}
+
+enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
+
+void append_varint(std::string& out, uint64_t number) {
+  std::array<uint8_t, 10> bytes{};
+  out.append(bytes.data(), pb::CodedOutputStream::WriteVarint64ToArray(number, bytes.data()));
+}
+
+void append_header(std::string& out, uint32_t field, uint64_t length) {
+  append_varint(out, field << 3 | kDelimited);
+  append_varint(out, length);
+}
+
+struct Field {
+  uint32_t tag = 0;
+  uint64_t varint = 0;  // The value of a varint field, or the length of a delimited one.
+  uint64_t length = 0;  // Of the bytes that follow.
+
+  uint32_t number() const { return tag >> 3; }
+  bool is_delimited() const { return (tag & 7) == kDelimited; }
+
+  void append_header_to(std::string& out) const {
+    append_varint(out, tag);
+    if (is_delimited() || (tag & 7) == kVarint) append_varint(out, varint);
+  }
+};
+
+Field read_field(pb::CodedInputStream& in, uint64_t end, uint64_t file_size) {
+  const int start = in.CurrentPosition();
+  Field field{in.ReadTag()};
+  const uint32_t type = field.tag & 7;
+  const bool has_varint = type == kVarint || type == kDelimited;
+  const bool known = field.number() != 0 && (has_varint || type == kFixed64 || type == kFixed32);
+  const bool whole = !known || !has_varint || in.ReadVarint64(&field.varint);
+  if (type != kVarint) field.length = has_varint ? field.varint : 4U + (type == kFixed64 ? 4U : 0U);
+  const auto here = static_cast<uint64_t>(in.CurrentPosition());
+  if (known && whole && here <= end && field.length <= end - here) return field;
+  if (known && end == file_size)
+    throw Error(text("the field at byte {} runs past the end of the file, at byte {}", start, end),
+                "the file looks cut short; copy it again");
+  throw Error(text("it is not an ONNX model: byte {} does not start a valid field", start));
+}
+
+class FileStream final : public pb::CopyingInputStream {
+ public:
+  explicit FileStream(const File& file) : file_(file) {}
+
+  int Read(void* buffer, int size) override {
+    const uint64_t start = position_;
+    const int count = Skip(size);
+    file_.read(start, {static_cast<char*>(buffer), static_cast<size_t>(count)});
+    return count;
+  }
+
+  int Skip(int count) override {
+    const uint64_t skipped = std::min(static_cast<uint64_t>(count), file_.size() - position_);
+    position_ += skipped;
+    return static_cast<int>(skipped);
+  }
+
+ private:
+  const File& file_;
+  uint64_t position_ = 0;
+};
+
+class Stripper {
+ public:
+  Stripper(const std::shared_ptr<const File>& file, Blobs& blobs)
+      : file_(file), blobs_(blobs), stream_(*file), adaptor_(&stream_), in_(&adaptor_) {}
+
+  std::string strip(Message message, uint64_t length) {
+    if (!in_.IncrementRecursionDepth()) throw Error("its graphs are nested too deeply");
+    std::string out;
+    // A typed field may come in several runs, and then it is not one file range.
+    std::optional<Blob> blob;
+    bool data_seen = false;
+    for (const uint64_t end = position() + length; position() < end;) {
+      const Field field = read_field(in_, end, file_->size());
+      const bool large = field.is_delimited() && field.length >= kLargeBytes;
+      const bool data = message == Message::tensor && holds_data(field.number());
+      if (data && blob) restore(*std::exchange(blob, std::nullopt), out);
+      if (const auto nested = large ? follow(message, field.number()) : std::nullopt) {
+        const std::string stripped = strip(*nested, field.length);
+        append_header(out, field.number(), stripped.size());
+        out += stripped;
+      } else if (data && large && !data_seen) {
+        blob = {std::make_shared<FileRange>(file_, position()), field.length, field.number()};
+        in_.Skip(static_cast<int>(field.length));
+      } else {
+        field.append_header_to(out);
+        out.resize(out.size() + field.length);
+        in_.ReadRaw(&out[out.size() - field.length], static_cast<int>(field.length));
+      }
+      data_seen = data_seen || data;
+    }
+    if (blob) {
+      const std::string placeholder = blobs_.add(*blob);
+      append_header(out, kRawData, placeholder.size());
+      out += placeholder;
+    }
+    in_.DecrementRecursionDepth();
+    return out;
+  }
+
+ private:
+  static bool holds_data(uint32_t field) {
+    return field == kRawData || field == kFloatData || field == kDoubleData;
+  }
+
+  static void restore(const Blob& blob, std::string& out) {
+    append_header(out, blob.field, blob.length);
+    out.resize(out.size() + blob.length);
+    blob.storage->read(0, std::span(out).last(blob.length));
+  }
+
+  uint64_t position() const { return static_cast<uint64_t>(in_.CurrentPosition()); }
+
+  std::shared_ptr<const File> file_;
+  Blobs& blobs_;
+  FileStream stream_;
+  pb::CopyingInputStreamAdaptor adaptor_;
+  pb::CodedInputStream in_;
+};
+
+// Serialized bytes, each run followed by the weight that comes next, if any.
+class Pieces {
+ public:
+  std::string& tail() {
+    if (pieces_.empty() || pieces_.back().second) pieces_.emplace_back();
+    return pieces_.back().first;
+  }
+
+  void add(const Blob* blob) {
+    tail();
+    pieces_.back().second = blob;
+  }
+
+  void add(const Pieces& more) {
+    for (const auto& [bytes, blob] : more.pieces_) {
+      tail() += bytes;
+      add(blob);
+    }
+  }
+
+  uint64_t size() const {
+    uint64_t total = 0;
+    for (const auto& [bytes, blob] : pieces_) total += bytes.size() + (blob ? blob->length : 0);
+    return total;
+  }
+
+  void send(ByteSink& sink) const {
+    for (const auto& [bytes, blob] : pieces_) {
+      sink.write(bytes);
+      if (blob) blob->storage->stream(0, blob->length, sink);
+    }
+  }
+
+ private:
+  std::vector<std::pair<std::string, const Blob*>> pieces_;
+};
+
+Pieces splice(Message message, std::string_view bytes, const Blobs& blobs) {
+  Pieces out;
+  pb::CodedInputStream in(reinterpret_cast<const uint8_t*>(bytes.data()),
+                          static_cast<int>(bytes.size()));
+  while (static_cast<size_t>(in.CurrentPosition()) < bytes.size()) {
+    const Field field = read_field(in, bytes.size(), bytes.size());
+    const std::string_view body =
+        bytes.substr(static_cast<size_t>(in.CurrentPosition()), field.length);
+    in.Skip(static_cast<int>(field.length));
+    const auto nested = follow(message, field.number());
+    if (const Blob* blob = message == Message::tensor ? blobs.find(body) : nullptr) {
+      append_header(out.tail(), blob->field, blob->length);
+      out.add(blob);
+    } else if (nested && blobs.any_within(body)) {
+      const Pieces inner = splice(*nested, body, blobs);
+      append_header(out.tail(), field.number(), inner.size());
+      out.add(inner);
+    } else {
+      field.append_header_to(out.tail());
+      out.tail() += body;
+    }
+  }
+  return out;
+}
+
+}  // namespace
+
+Blobs::Blobs() {
+  // Random, so that no tensor's real bytes can be taken for a placeholder.
+  std::random_device random;
+  nonce_ = text("~{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+}
+
+std::string Blobs::add(Blob blob) {
+  blobs_.push_back(std::move(blob));
+  return nonce_ + std::to_string(blobs_.size() - 1);
+}
+
+const Blob* Blobs::find(std::string_view raw_data) const {
+  if (!raw_data.starts_with(nonce_)) return nullptr;
+  size_t index = 0;
+  std::from_chars(raw_data.data() + nonce_.size(), raw_data.data() + raw_data.size(), index);
+  return &blobs_.at(index);
+}
+
+bool Blobs::any_within(std::string_view serialized) const {
+  return !blobs_.empty() && serialized.find(nonce_) != std::string_view::npos;
+}
+
+uint64_t Blobs::total_bytes() const {
+  uint64_t total = 0;
+  for (const Blob& blob : blobs_) total += blob.length;
+  return total;
+}
+
+std::string read_without_weights(const std::shared_ptr<const File>& file, Blobs& blobs) {
+  if (file->size() > kLargestMessage)
+    throw Error("it is not an ONNX model: protobuf stops at 2 GiB, and this file is larger",
+                "a model of that size keeps its weights in a data file; name the small .onnx file");
+  return Stripper(file, blobs).strip(Message::model, file->size());
+}
+
+void write_with_weights(std::string_view serialized, const Blobs& blobs, ByteSink& sink) {
+  splice(Message::model, serialized, blobs).send(sink);
+}
+
+}  // namespace graft::wire

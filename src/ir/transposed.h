@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "ir/storage.h"
+
+namespace graft {
+
+/// `source` holds matrices of `rows` by `columns` cells, one after another; the result holds
+/// the transpose of each.
+std::shared_ptr<const Storage> transposed_storage(std::shared_ptr<const Storage> source,
+                                                  uint64_t rows, uint64_t columns,
+                                                  uint64_t cell_bytes);
+
+}  // namespace graft

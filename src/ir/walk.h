@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graft/model.h"
+
+namespace graft {
+
+/// How a node is named to the user: by its name, or else by its first output.
+const std::string& label(const Node& node);
+
+/// `graph` and the graphs nested in it, outer ones first.
+std::vector<Graph*> graphs_under(Graph& graph);
+std::vector<const Graph*> graphs_under(const Graph& graph);
+
+/// The main graph, the function bodies, and what is nested in them.
+std::vector<Graph*> all_graphs(Model& model);
+std::vector<const Graph*> all_graphs(const Model& model);
+
+/// Whether `graph` is a function body or is nested in one.
+bool is_in_function(const Graph& graph);
+
+/// `node` itself or the node of `graph` that it is nested in; null if there is none.
+Node* enclosing_in(const Graph& graph, Node* node);
+
+/// The inputs of a node, and the outer values that its nested graphs read.
+std::vector<Value*> reads_of(Node& node);
+
+/// The values that `graph` defines: inputs, initializers and node outputs.
+std::vector<Value*> values_of(Graph& graph);
+
+/// The node that produces `value`, if it is of that operator.
+const Node* produced_by(const Value* value, OpId op);
+
+/// Whether an attribute's value is only known at a call of the enclosing function.
+bool has_attribute_references(const Node& node);
+
+/// Points every use of `old_value` at `new_value`.
+void redirect_uses(Value& old_value, Value& new_value);
+
+/// Erases what only served `values`, if nothing uses them: nodes and initializers, transitively.
+/// Returns how many of those were erased.
+size_t erase_unused(std::vector<Value*> values);
+
+/// Restores topological order, moving as little as it can. Throws on a cycle.
+void sort_topologically(Graph& graph);
+
+/// How many nodes of each operator the model has, nested graphs and functions included.
+std::map<std::string, size_t> count_operators(const Model& model);
+
+}  // namespace graft

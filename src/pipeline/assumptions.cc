@@ -1,0 +1,62 @@
+#include "pipeline/assumptions.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "graft/error.h"
+
+namespace graft {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Entry = std::pair<std::string, std::string>;
+
+constexpr const char* kKey = "graft.assumptions";
+
+Json read_entries(const Model& model) {
+  const auto stored = std::ranges::find(model.metadata, kKey, &Entry::first);
+  if (stored == model.metadata.end()) return Json::array();
+  Json entries = Json::parse(stored->second, nullptr, false);
+  const auto is_entry = [](const Json& entry) {
+    return std::ranges::all_of(
+        std::array{"surgeon", "fidelity", "code", "message"},
+        [&](const char* key) { return entry.contains(key) && entry[key].is_string(); });
+  };
+  if (!entries.is_array() || !std::all_of(entries.begin(), entries.end(), is_entry))
+    throw Error("the model's graft.assumptions metadata is not a list that graft wrote",
+                "remove that entry");
+  return entries;
+}
+
+}  // namespace
+
+void record_assumptions(Model& model, const std::vector<SurgeonReport>& surgeons) {
+  for (const SurgeonReport& surgeon : surgeons) {
+    for (const Remark& remark : surgeon.remarks) {
+      if (remark.fidelity == Fidelity::exact) continue;
+      Json entries = read_entries(model);
+      const Json entry = {{"surgeon", surgeon.name},
+                          {"fidelity", to_string(remark.fidelity)},
+                          {"code", remark.code},
+                          {"message", remark.message}};
+      if (std::find(entries.begin(), entries.end(), entry) == entries.end())
+        entries.push_back(entry);
+      auto stored = std::ranges::find(model.metadata, kKey, &Entry::first);
+      if (stored == model.metadata.end()) stored = model.metadata.insert(stored, {kKey, ""});
+      stored->second = entries.dump(-1, ' ', false, Json::error_handler_t::replace);
+    }
+  }
+}
+
+std::vector<SurgeonReport> recorded_assumptions(const Model& model) {
+  std::vector<SurgeonReport> reports;
+  for (const Json& entry : read_entries(model)) {
+    const bool assumes = entry["fidelity"] == to_string(Fidelity::assumes);
+    const Remark remark{assumes ? Fidelity::assumes : Fidelity::approximate, entry["code"],
+                        entry["message"]};
+    reports.push_back({.name = entry["surgeon"], .remarks = {remark}});
+  }
+  return reports;
+}
+
+}  // namespace graft

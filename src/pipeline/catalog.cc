@@ -1,0 +1,49 @@
+#include "pipeline/catalog.h"
+
+#include <nlohmann/json.hpp>
+
+#include "graft/apply.h"
+#include "pipeline/targets.h"
+
+namespace graft {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json json_of(const Surgeon& surgeon) {
+  Json options = Json::array();
+  for (const OptionSpec& spec : surgeon.options) {
+    options.push_back({{"name", spec.name},
+                       {"type", to_string(spec.type)},
+                       {"default", spec.default_value.empty() ? Json() : Json(spec.default_value)},
+                       {"required", spec.required},
+                       {"choices", spec.choices},
+                       {"help", spec.help}});
+  }
+  return {{"name", surgeon.name},
+          {"aliases", surgeon.aliases},
+          {"summary", surgeon.summary},
+          {"options", options},
+          {"declines", surgeon.declines}};
+}
+
+Json json_of(const Target& target) {
+  Json steps = Json::array();
+  for (const auto& [name, options] : parse_surgeon_list(target.surgeons))
+    steps.push_back({{"name", name}, {"options", Json(options)}});
+  return {{"execution_provider", target.provider},
+          {"runtime_name", target.runtime_name},
+          {"device", target.device},
+          {"surgeons", steps}};
+}
+
+}  // namespace
+
+std::string catalog_json(const std::vector<const Surgeon*>& surgeons) {
+  Json all = {{"surgeons", Json::array()}, {"targets", Json::array()}};
+  for (const Surgeon* surgeon : surgeons) all["surgeons"].push_back(json_of(*surgeon));
+  for (const Target& target : all_targets()) all["targets"].push_back(json_of(target));
+  return all.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace graft

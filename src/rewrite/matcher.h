@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "analysis/analysis.h"
+#include "graft/match.h"
+
+namespace graft {
+
+/// Returns true to stop the search.
+using OnMatch = std::function<bool(const std::vector<Match::Binding>&)>;
+
+/// Calls `on_match` for each way that `pattern` matches at `root`. True if it was stopped.
+bool for_each_match(const Pattern& pattern, const Node& root, Analysis& analysis,
+                    const OnMatch& on_match);
+
+/// The operators that the root of `pattern` can be.
+std::vector<OpId> root_operators(const Pattern& pattern);
+
+}  // namespace graft

@@ -1,0 +1,38 @@
+#include "graft/surgeon.h"
+
+namespace graft {
+namespace surgeons {
+
+Surgeon fuse_skip_layer_normalization();
+Surgeon fuse_skip_rms_normalization();
+Surgeon fuse_bias_skip_layer_normalization();
+Surgeon remove_dead_code();
+
+void add_raising(Registry& registry);
+void add_lowerings(Registry& registry);
+void add_generative(Registry& registry);
+void add_general(Registry& registry);
+
+}  // namespace surgeons
+
+const Registry& Registry::builtin() {
+  static const Registry registry = [] {
+    using namespace surgeons;
+    Registry all;
+    for (const auto factory : {
+             fuse_skip_layer_normalization,
+             fuse_skip_rms_normalization,
+             fuse_bias_skip_layer_normalization,
+             remove_dead_code,
+         })
+      all.add(factory());
+    add_raising(all);
+    add_lowerings(all);
+    add_generative(all);
+    add_general(all);
+    return all;
+  }();
+  return registry;
+}
+
+}  // namespace graft
