@@ -1,0 +1,97 @@
+"""Reads a case file. The format is in README.md beside this file."""
+
+import re
+import shlex
+
+import numpy as np
+import onnx
+
+KEYS = {"why", "surgeons", "flags", "dims", "weights", "feeds", "declines", "remarks", "fails"}
+KEYS |= {"judge", "not_run"}
+RESULT = "# result:\n"
+
+
+def padded(batch, length, side):
+    """A mask whose row `b` has `b` tokens of padding, and at least one real token."""
+    mask = np.arange(length) < np.maximum(length - np.arange(batch), 1)[:, None]
+    return mask[:, ::-1] if side == "left" else mask
+
+
+def positions(mask, count):
+    """The natural positions of the last `count` tokens."""
+    return np.maximum(np.cumsum(mask, 1) - 1, 0)[:, -count:]
+
+
+class Sizes(dict):
+    def __missing__(self, name):
+        return 3
+
+
+def random_tensor(value, sizes, rng):
+    tensor = value.type.tensor_type
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    shape = [eval(d.dim_param or str(d.dim_value or 3), {}, sizes) for d in tensor.shape.dim]
+    for axis, d in enumerate(tensor.shape.dim):
+        if d.HasField("dim_value"):
+            shape[axis] = d.dim_value
+    if dtype.kind in "iub":
+        return np.asarray(rng.integers(256 if dtype == np.uint8 else 2, size=shape), dtype)
+    return np.asarray(rng.standard_normal(shape)).astype(dtype)
+
+
+class Case:
+    def __init__(self, path):
+        self.path = path
+        self.source, _, result = path.read_text().partition(RESULT)
+        self.result = [line[4:] for line in result.splitlines()]
+        self.comments = re.findall(r"^# (\w+): *(.*?) *$", self.source, re.MULTILINE)
+        assert {key for key, _ in self.comments} <= KEYS, f"{path} has an unknown comment"
+        assert self.get("why"), f"{path} does not say why it exists"
+
+    def all(self, key):
+        return [value for name, value in self.comments if name == key]
+
+    def get(self, key, default=""):
+        return " ".join(self.all(key)) or default
+
+    def flags(self):
+        flags = shlex.split(self.get("flags"))
+        if "--execution_provider" in flags:
+            return flags
+        return [*flags, "--surgeons", self.get("surgeons", self.path.parent.name)]
+
+    def model(self):
+        model = onnx.parser.parse_model(self.source)
+        rng = np.random.default_rng(1)
+        for name in self.get("weights").split():
+            value = next(v for v in model.graph.input if v.name == name)
+            data = random_tensor(value, Sizes(), rng)
+            if data.dtype.kind == "f" and data.ndim == 2:
+                data = (data / np.sqrt(len(data))).astype(data.dtype)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(data, name))
+            model.graph.input.remove(value)
+        return model
+
+    def feed_sets(self, *models):
+        """For each group of sizes, feeds for the inputs of all these models."""
+        inputs = {v.name: v for model in reversed(models) for v in model.graph.input}
+        defaults = {t.name for t in models[0].graph.initializer}
+        for group in self.get("dims").split("|"):
+            rng = np.random.default_rng(0)
+            sizes = Sizes((name, int(size)) for name, size in re.findall(r"(\w+)=(\d+)", group))
+            feeds = {
+                n: random_tensor(v, sizes, rng) for n, v in inputs.items() if n not in defaults
+            }
+            scope = {"np": np, "rng": rng, "padded": padded, "positions": positions, **sizes}
+            for line in self.all("feeds"):
+                name, expression = (part.strip() for part in line.split("=", 1))
+                dtype = onnx.helper.tensor_dtype_to_np_dtype(
+                    inputs[name].type.tensor_type.elem_type
+                )
+                feeds[name] = np.array(eval(expression, scope | feeds), dtype, order="C")
+            yield feeds
+
+    def store_result(self, lines):
+        result = RESULT + "".join(f"#   {line}\n" for line in lines) if lines else ""
+        self.path.write_text(self.source + result)
+        self.result = lines
