@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,12 +23,22 @@ struct SurgeonRequest {
 /// Reads a list such as `A,B(padding=right)`. Throws `UsageError`.
 std::vector<SurgeonRequest> parse_surgeon_list(std::string_view list);
 
-/// What to do. At most one of `surgeons`, `config` and `execution_provider` is given.
+/// What to do. At most one of `surgeons`, `config`, `config_json` and `execution_provider` is
+/// given.
 struct ApplyOptions {
   std::vector<SurgeonRequest> surgeons;
+  /// The path of an Olive `GraphSurgeries` config: a list of surgeries, a pass or a workflow.
+  std::string config;
+  /// The same as JSON text.
+  std::string config_json;
   std::string execution_provider;
   /// May be empty if the provider has only one.
   std::string device;
+
+  /// Ends by lowering every model to standard ONNX operators. Excludes `execution_provider`.
+  bool onnx_standard = false;
+  /// Starts by giving these named dimensions a size.
+  std::map<std::string, int64_t> fixed_dims;
 
   /// "any" or "right" overrides the `padding` of every surgeon that has that option and is not
   /// given it by name.
