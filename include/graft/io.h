@@ -10,11 +10,18 @@
 
 namespace graft {
 
+struct ReadOptions {
+  /// A name that is defined twice is an error. If this is set, a node or initializer that only
+  /// repeats the first definition is dropped instead, and this is told the name.
+  std::function<void(const std::string& name, bool is_initializer)> on_duplicate;
+};
+
 /// Reads an `.onnx` or `.onnxtxt` file. Weights stay on disk, so the files must outlive the model.
-std::unique_ptr<Model> read_model(const std::string& path);
+std::unique_ptr<Model> read_model(const std::string& path, const ReadOptions& options = {});
 
 /// Reads a serialized `ModelProto`. Its external data is looked for in `folder`.
-std::unique_ptr<Model> parse_model(std::string serialized, const std::string& folder = ".");
+std::unique_ptr<Model> parse_model(std::string serialized, const std::string& folder = ".",
+                                   const ReadOptions& options = {});
 
 /// Reads ONNX's text syntax.
 std::unique_ptr<Model> parse_model_text(const std::string& source);

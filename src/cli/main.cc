@@ -4,6 +4,7 @@
 
 #include "cli/arguments.h"
 #include "graft/error.h"
+#include "io/cleanup.h"
 
 namespace {
 
@@ -18,6 +19,7 @@ int fail(int status, const char* message, const std::string& hint) {
 int main(int argc, char** argv) {
   using namespace graft;
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails the write, with a message.
+  remove_temporaries_on_signals();
   try {
     return cli::dispatch(
         {{"apply", "Rewrite a model with surgeons or for an execution provider",

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "graft/model.h"
+#include "graft/io.h"
 #include "io/external_data.h"
 #include "io/wire.h"
 
@@ -30,6 +30,15 @@ void embed_elements(const Tensor& tensor, onnx::TensorProto& proto);
 
 Type type_from_proto(const onnx::TypeProto& proto);
 void type_to_proto(const Type& type, onnx::TypeProto& proto);
+
+/// Visits every `TensorProto`, nested graphs included.
+using VisitTensor = std::function<void(onnx::TensorProto&)>;
+void for_each_tensor(onnx::AttributeProto& attribute, const VisitTensor& visit);
+void for_each_tensor(onnx::GraphProto& graph, const VisitTensor& visit);
+
+/// Drops each node and initializer that repeats an earlier one of its graph, names included.
+void drop_duplicates(onnx::ModelProto& proto, const TensorSources& sources,
+                     const ReadOptions& options);
 
 /// Consumes `proto`.
 std::unique_ptr<Model> model_from_proto(onnx::ModelProto& proto, const TensorSources& sources);

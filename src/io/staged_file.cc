@@ -37,11 +37,6 @@ int open_unnamed([[maybe_unused]] const fs::path& folder) {
 
 }  // namespace
 
-fs::path hidden_sibling(const fs::path& path) {
-  std::random_device random;
-  return path.parent_path() / text(".graft-{:08x}{:08x}", random(), random());
-}
-
 void sync_folder_of(const fs::path& path) {
   const Descriptor folder(::open(folder_of(path).c_str(), O_RDONLY | O_CLOEXEC));
   ::fsync(folder.get());  // Some file systems cannot; the rename is atomic all the same.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "io/cleanup.h"
 #include "ir/storage.h"
 
 namespace graft {
@@ -49,9 +50,6 @@ class StagedFile final : public ByteSink {
   std::string pending_;
   uint64_t size_ = 0;
 };
-
-/// An unused hidden name beside `path`.
-std::filesystem::path hidden_sibling(const std::filesystem::path& path);
 
 /// Waits until the names in the folder of `path` are on the disk.
 void sync_folder_of(const std::filesystem::path& path);

@@ -63,6 +63,11 @@ std::shared_ptr<const TensorOrigin> origin_of(Encoding encoding, const onnx::Ten
   return std::make_shared<TensorOrigin>(TensorOrigin{encoding, rest.SerializeAsString()});
 }
 
+void visit_parts(onnx::SparseTensorProto& tensor, const VisitTensor& visit) {
+  visit(*tensor.mutable_values());
+  visit(*tensor.mutable_indices());
+}
+
 }  // namespace
 
 Tensor tensor_from_proto(onnx::TensorProto& proto, const TensorSources& sources,
@@ -130,6 +135,22 @@ void embed_elements(const Tensor& tensor, onnx::TensorProto& proto) {
       std::memcpy(entry, &bytes[at], entry_bytes);
     }
   });
+}
+
+void for_each_tensor(onnx::AttributeProto& attribute, const VisitTensor& visit) {
+  if (attribute.has_t()) visit(*attribute.mutable_t());
+  if (attribute.has_sparse_tensor()) visit_parts(*attribute.mutable_sparse_tensor(), visit);
+  if (attribute.has_g()) for_each_tensor(*attribute.mutable_g(), visit);
+  for (auto& tensor : *attribute.mutable_tensors()) visit(tensor);
+  for (auto& tensor : *attribute.mutable_sparse_tensors()) visit_parts(tensor, visit);
+  for (auto& graph : *attribute.mutable_graphs()) for_each_tensor(graph, visit);
+}
+
+void for_each_tensor(onnx::GraphProto& graph, const VisitTensor& visit) {
+  for (auto& tensor : *graph.mutable_initializer()) visit(tensor);
+  for (auto& tensor : *graph.mutable_sparse_initializer()) visit_parts(tensor, visit);
+  for (auto& node : *graph.mutable_node())
+    for (auto& attribute : *node.mutable_attribute()) for_each_tensor(attribute, visit);
 }
 
 Type type_from_proto(const onnx::TypeProto& proto) {

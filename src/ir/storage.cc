@@ -39,7 +39,7 @@ void ByteSink::copy(const File& file, uint64_t offset, uint64_t length) {
 }
 
 void Storage::stream(uint64_t offset, uint64_t length, ByteSink& sink) const {
-  stream_in_chunks(offset, length, kChunkBytes, sink);
+  stream_in_chunks(offset, length, chunk_bytes(), sink);
 }
 
 void Storage::stream_in_chunks(uint64_t offset, uint64_t length, uint64_t chunk,

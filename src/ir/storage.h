@@ -11,6 +11,9 @@
 
 namespace graft {
 
+/// Fits the processor's cache, and is large enough to hide the cost of a system call.
+inline constexpr uint64_t kChunkBytes = 256 << 10;
+
 /// Where streamed bytes go.
 class ByteSink {
  public:
@@ -20,7 +23,14 @@ class ByteSink {
   virtual void copy(const File& file, uint64_t offset, uint64_t length);
 };
 
-/// The bytes of a tensor, produced on demand.
+/// A sink that takes its bytes in any order.
+class SeekableSink : public ByteSink {
+ public:
+  virtual uint64_t position() const = 0;
+  virtual void seek(uint64_t position) = 0;
+};
+
+/// The bytes of a tensor, produced on demand, and by several threads at once.
 class Storage {
  public:
   virtual ~Storage() = default;
@@ -31,6 +41,8 @@ class Storage {
   virtual std::string identity() const = 0;
   /// How many recipes are stacked here.
   virtual int depth() const { return 0; }
+  /// Smaller reads than this waste work. A recipe asks for as much as its sources do.
+  virtual uint64_t chunk_bytes() const { return kChunkBytes; }
 
  protected:
   void stream_in_chunks(uint64_t offset, uint64_t length, uint64_t chunk, ByteSink& sink) const;
@@ -52,9 +64,6 @@ class FileRange final : public Storage {
   std::shared_ptr<const File> file_;
   uint64_t start_;
 };
-
-/// Fits the processor's cache, and is large enough to hide the cost of a system call.
-inline constexpr uint64_t kChunkBytes = 256 << 10;
 
 /// How a file held a tensor, so that it can be written back the same way.
 struct TensorOrigin {
