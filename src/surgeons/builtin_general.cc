@@ -2,6 +2,13 @@
 
 namespace graft::surgeons {
 
-void add_general(Registry& /*registry*/) {}
+Surgeon fix_dimensions();
+
+void add_general(Registry& registry) {
+  for (const auto factory : {
+           fix_dimensions,
+       })
+    registry.add(factory());
+}
 
 }  // namespace graft::surgeons

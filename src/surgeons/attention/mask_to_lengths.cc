@@ -1,0 +1,183 @@
+#include <algorithm>
+#include <unordered_set>
+
+#include "analysis/runtime_ops.h"
+#include "ir/symbolic.h"
+#include "ir/walk.h"
+#include "rewrite/build.h"
+#include "surgeons/interface/interface.h"
+#include "surgeons/tracing.h"
+
+namespace graft::surgeons {
+namespace {
+
+constexpr std::string_view kMask = "attention_mask";
+constexpr std::string_view kTotal = "total_seq_len";
+constexpr std::string_view kLastIndex = "past_seq_len";
+constexpr const char* kPaddingHint =
+    "every attention layer must be a GroupQueryAttention that takes only lengths from the mask: "
+    "fuse with padding=right, and run RemoveRopeMultiCache first if the mask picks the RoPE tables";
+
+// `n` such that `value` holds, for each row of the mask, its number of tokens plus `n`.
+std::optional<double> offset_from_row_count(Analysis& analysis, const Value* value,
+                                            const Value* mask) {
+  double offset = 0;
+  const Node* node = nullptr;
+  while (value && (node = before_reshapes(value)->producer()) && !node->is("ReduceSum")) {
+    const auto left = analysis.scalar(node->input(0)), right = analysis.scalar(node->input(1));
+    const bool narrows = is_cast(*node) && bit_width(analysis.dtype(node->output())) < 32;
+    if (node->is("Add") && (left || right)) {
+      offset += left ? *left : *right;
+    } else if (node->is("Sub") && right) {
+      offset -= *right;
+    } else if (!is_cast(*node) || narrows) {
+      return std::nullopt;
+    }
+    value = node->input(node->is("Add") && left ? 1 : 0);
+  }
+  if (!value || !node || !reduces_last_axis(analysis, *node)) return std::nullopt;
+  const Value* summed = node->input(0);
+  while (summed && summed->producer() &&
+         (is_cast(*summed->producer()) || summed->producer()->is("Identity")))
+    summed = summed->producer()->input(0);
+  return summed == mask ? std::optional(offset) : std::nullopt;
+}
+
+// The width of the mask or, where that is fixed for graph capture, the length of its longest row.
+std::string_view meaning_of_total(Analysis& analysis, const Value* value, const Value* mask) {
+  const auto& contents = analysis.facts(value).contents;
+  if (contents && contents->size() == 1 &&
+      equal(contents->front(), analysis.shape(mask)->back()) == Truth::yes)
+    return "the number of past and new positions";
+  const Node* longest = produced_by(before_index_moves(analysis, value), "ReduceMax");
+  const Shape* shape = analysis.shape(value);
+  if (longest && shape && product(*shape) == 1 &&
+      offset_from_row_count(analysis, longest->input(0), mask) == 0)
+    return "the number of tokens in the longest row";
+  return {};
+}
+
+bool is_attention(const Node& node) { return node.op_type.ends_with("Attention"); }
+
+// No dead code is left, so whatever the mask reaches other than through the lengths needs it.
+void require_mask_serves_only(const Value* mask, const std::vector<Node*>& layers) {
+  std::unordered_set<const Value*> seen;
+  for (const Node* layer : layers)
+    seen.insert({layer->input(gqa::kLastKeyIndex), layer->input(gqa::kTotalLength)});
+  Inputs reached = {mask};
+  for (size_t i = 0; i < reached.size(); ++i) {
+    for (const auto& [reader, slot] : reached[i]->uses()) {
+      const bool is_output = reader == &reader->graph().sink();
+      if (is_output || is_attention(*reader))
+        throw Error(text("{} cannot be removed: it reaches {}", mask,
+                         is_output ? text("the output {}", reached[i])
+                                   : text("input {} of {}", slot, *reader)),
+                    kPaddingHint);
+      for (size_t out = 0; out < reader->output_count(); ++out)
+        if (reader->output(out) && seen.insert(reader->output(out)).second)
+          reached.push_back(reader->output(out));
+    }
+  }
+}
+
+// Returns the meaning of the total, which all layers must agree on.
+std::string_view require_lengths_of_mask(Analysis& analysis, const Value* mask,
+                                         const std::vector<Node*>& layers) {
+  const Shape* shape = analysis.shape(mask);
+  if (!shape || shape->size() != 2)
+    throw Error(text("{} must be [batch, positions], and is {}", mask, analysis.type(mask)));
+  const std::string_view meaning =
+      meaning_of_total(analysis, layers.front()->input(gqa::kTotalLength), mask);
+  for (const Node* layer : layers) {
+    const Value* last = layer->input(gqa::kLastKeyIndex);
+    const Value* total = layer->input(gqa::kTotalLength);
+    if (offset_from_row_count(analysis, last, mask) != -1)
+      throw Error(
+          text("{} reads {}, which is not the row sums of {} minus one", *layer, last, mask),
+          kPaddingHint);
+    if (meaning.empty() || meaning_of_total(analysis, total, mask) != meaning)
+      throw Error(text("{} reads {}, which is not the length of {}", *layer, total, mask),
+                  kPaddingHint);
+  }
+  return meaning;
+}
+
+Value* add_input(Graph& graph, size_t position, std::string_view name, Shape shape) {
+  Value* input = graph.make_value(std::string(name));
+  input->declared.type = {DType::int32, std::move(shape)};
+  graph.insert_input(position, input);
+  return input;
+}
+
+// The kernel takes the input in the shape that it has; other readers get the shape that they had.
+void hand_over(Rewriter& rewriter, const std::vector<Node*>& layers, size_t slot, Value* input) {
+  std::vector<Value*> replaced;
+  for (Node* layer : layers) {
+    replaced.push_back(layer->input(slot));
+    layer->set_input(slot, input);
+  }
+  for (const Value* old : replaced) {
+    if (old->uses().empty() || !old->producer()) continue;
+    const Outcome outcome = rewriter.rewrite(*old->producer(), [&](Match& m, Edit& edit) {
+      GRAFT_TRY(m.prove_shape(old, "[...]"));
+      Ints sizes;
+      for (const Dim& size : *m.shape(old)) sizes.push_back(size == 1 ? 1 : -1);
+      return edit.replace(old, build::reshape(edit, input, sizes));
+    });
+    if (!outcome) throw Error(text("{} cannot be replaced: {}", old, outcome.reason().message));
+  }
+  erase_unused(std::move(replaced));
+}
+
+void run(Rewriter& rewriter) {
+  Graph& graph = rewriter.model().graph();
+  const auto find_layers = [&] {
+    std::vector<Node*> layers;
+    const auto is_computed = [](const Value* value) { return value && !value->is_input(); };
+    for (Graph* nested : graphs_under(graph))
+      for (Node* node : nested->nodes())
+        if (node->is(gqa::kOp) && is_computed(node->input(gqa::kLastKeyIndex)) &&
+            is_computed(node->input(gqa::kTotalLength)))
+          layers.push_back(node);
+    return layers;
+  };
+  if (find_layers().empty()) return;
+  Value* mask = find_input(graph, kMask);
+  if (!mask) throw Error(text("the model has no input {} to replace by lengths", quote(kMask)));
+
+  sweep_dead_code(rewriter.model());
+  const std::vector<Node*> layers = find_layers();
+  if (layers.empty()) return rewriter.changed();
+  require_mask_serves_only(mask, layers);
+  Analysis& analysis = rewriter.analysis();
+  const std::string_view total_meaning = require_lengths_of_mask(analysis, mask, layers);
+  const auto taken = values_by_name(graph);
+  for (const std::string_view name : {kTotal, kLastIndex})
+    if (taken.contains(std::string(name)))
+      throw Error(text("the model already has a value named {}", quote(name)));
+  require_of_callers(rewriter,
+                     text("in place of {}, callers feed {}, {}, and {}, each row's number of past "
+                          "and new tokens minus one",
+                          kMask, kTotal, total_meaning, kLastIndex));
+
+  const Shape* query = analysis.shape(layers.front()->input(gqa::kQuery));
+  const bool fixed = query && !query->empty() && query->front().value();
+  const Dim batch = fixed ? query->front() : mask->declared.type.shape->front();
+  hand_over(rewriter, layers, gqa::kTotalLength, add_input(graph, 0, kTotal, {}));
+  hand_over(rewriter, layers, gqa::kLastKeyIndex, add_input(graph, 1, kLastIndex, {batch, 1}));
+  graph.remove_input(mask);
+  Graph::remove_initializer(mask);
+  rewriter.changed(layers.size());
+}
+
+}  // namespace
+
+Surgeon attention_mask_to_sequence_lengths() {
+  return {.name = "AttentionMaskToSequenceLengths",
+          .summary =
+              "Replaces the attention_mask input by the two lengths that "
+              "GroupQueryAttention takes from it.",
+          .run = run};
+}
+
+}  // namespace graft::surgeons

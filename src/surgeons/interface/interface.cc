@@ -1,0 +1,50 @@
+#include "surgeons/interface/interface.h"
+
+#include <algorithm>
+
+#include "ir/walk.h"
+
+namespace graft::surgeons {
+
+Value* find_input(Graph& graph, std::string_view name) {
+  const auto found = std::ranges::find(graph.inputs(), name, &Value::name);
+  return found == graph.inputs().end() ? nullptr : *found;
+}
+
+Value* find_output(Graph& graph, std::string_view name) {
+  for (size_t slot = 0; slot < graph.sink().input_count(); ++slot)
+    if (Value* output = graph.sink().input(slot); output->name == name) return output;
+  return nullptr;
+}
+
+std::unordered_map<std::string, Value*> values_by_name(Graph& graph) {
+  std::unordered_map<std::string, Value*> values;
+  for (Value* value : values_of(graph)) values.emplace(value->name, value);
+  return values;
+}
+
+void require_of_callers(Rewriter& rewriter, std::string message) {
+  rewriter.remark({Fidelity::assumes, "interface", std::move(message)});
+}
+
+void tell_callers(Rewriter& rewriter, std::string message) {
+  rewriter.remark({Fidelity::exact, "interface", std::move(message)});
+}
+
+std::vector<Type*> declarations_of(Value& value) {
+  std::vector<Type*> types;
+  if (value.declared.type != Type{}) types.push_back(&value.declared.type);
+  for (size_t i = 0; value.is_output() && i < value.uses().size(); ++i) {
+    const Use& use = value.uses()[i];
+    Graph& graph = use.node->graph();
+    if (use.node == &graph.sink() && use.slot < graph.output_declarations.size())
+      types.push_back(&graph.output_declarations[use.slot].type);
+  }
+  return types;
+}
+
+void sweep_dead_code(Model& model) {
+  for (Graph* graph : graphs_under(model.graph())) erase_unused(values_of(*graph));
+}
+
+}  // namespace graft::surgeons
