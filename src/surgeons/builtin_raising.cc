@@ -2,6 +2,21 @@
 
 namespace graft::surgeons {
 
-void add_raising(Registry& /*registry*/) {}
+Surgeon remove_no_ops();
+Surgeon fold_constants();
+Surgeon simplify_shapes();
+Surgeon eliminate_common_subexpressions();
+Surgeon deduplicate_initializers();
+
+void add_raising(Registry& registry) {
+  for (const auto factory : {
+           remove_no_ops,
+           fold_constants,
+           simplify_shapes,
+           eliminate_common_subexpressions,
+           deduplicate_initializers,
+       })
+    registry.add(factory());
+}
 
 }  // namespace graft::surgeons

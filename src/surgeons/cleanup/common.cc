@@ -1,0 +1,45 @@
+#include "surgeons/cleanup/common.h"
+
+#include <algorithm>
+
+#include "ir/walk.h"
+#include "rewrite/engine.h"
+
+namespace graft::cleanup {
+
+void for_each_node(Rewriter& rewriter, const std::function<void(const Node&)>& visit) {
+  for (Graph* graph : rewritable_graphs(rewriter.model()))
+    for (const Node* node : graph->nodes())
+      if (node->is_linked()) visit(*node);
+}
+
+void settle(Rewriter& rewriter, const std::function<bool(const Node&)>& step) {
+  for (bool changed = true; std::exchange(changed, false);)
+    for_each_node(rewriter, [&](const Node& node) { changed = step(node) || changed; });
+}
+
+bool replace(Rewriter& rewriter, const Value* output,
+             const std::function<const Value*(Edit&)>& make) {
+  return static_cast<bool>(rewriter.rewrite(
+      *output->producer(), [&](Match&, Edit& edit) { return edit.replace(output, make(edit)); }));
+}
+
+bool is_stored(const Value& value) {
+  return value.initializer() || produced_by(&value, "Constant");
+}
+
+bool only_names_an_output(const Node& node) {
+  if (!node.is("Identity") || !node.input(0) || !node.output_is_used(0)) return false;
+  const auto returns = [&](const Use& use) { return use.node == &node.graph().sink(); };
+  const Value& source = *node.input(0);
+  return std::ranges::all_of(node.output()->uses(), returns) &&
+         (!source.producer() || &source.graph() != &node.graph() ||
+          (source.is_output() && std::ranges::any_of(source.uses(), returns)));
+}
+
+bool may_be_random(const Node& node) {
+  return node.op_type.starts_with("Random") || node.is("Bernoulli") || node.is("Multinomial") ||
+         node.is("Dropout");
+}
+
+}  // namespace graft::cleanup

@@ -1,0 +1,140 @@
+#include <algorithm>
+#include <array>
+#include <unordered_map>
+
+#include "analysis/runtime_ops.h"
+#include "analysis/schema.h"
+#include "ir/storage.h"
+#include "ir/walk.h"
+#include "surgeons/cleanup/common.h"
+
+namespace graft::surgeons {
+namespace {
+
+// Larger constants are equal only to themselves; merging weights is DeduplicateInitializers' job.
+constexpr uint64_t kLargestComparedBytes = 256;
+
+bool is_comparable(const Tensor& tensor) {
+  return is_readable(tensor) && tensor.byte_size() <= kLargestComparedBytes;
+}
+
+// Min and Max are missing because runtimes treat a NaN on either side differently.
+bool commutes(const Node& node) {
+  constexpr std::array<OpId, 10> kOps = {"Add",   "And", "BitwiseAnd", "BitwiseOr", "BitwiseXor",
+                                         "Equal", "Mul", "Or",         "Sum",       "Xor"};
+  return node.input_count() == 2 && std::ranges::find(kOps, node.op()) != kOps.end();
+}
+
+// A runtime wants a DequantizeLinear for each reader, and an Identity may be naming an output.
+bool may_merge(const Node& node) {
+  if (cleanup::may_be_random(node) || node.is("DequantizeLinear") || node.is("Identity"))
+    return false;
+  return find_runtime_op(node.op()) ||
+         (node.op().domain.empty() && is_standard(node.op(), node.graph().opsets()));
+}
+
+// Each `append` adds an unambiguous encoding to a key, or says that there is none.
+template <class T>
+bool append(std::string& key, const T& item) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    key.append(reinterpret_cast<const char*>(&item), sizeof(item));
+    return true;
+  } else if constexpr (std::is_same_v<T, Tensor>) {
+    return is_comparable(item) && append(key, static_cast<int>(item.dtype())) &&
+           append(key, item.shape()) && append(key, item.bytes());
+  } else if constexpr (std::is_convertible_v<T, std::string_view>) {
+    append(key, item.size());
+    key += item;
+    return true;
+  } else if constexpr (std::ranges::sized_range<T>) {
+    append(key, item.size());
+    return std::ranges::all_of(item, [&](const auto& element) { return append(key, element); });
+  } else {
+    return std::is_same_v<T, std::monostate>;
+  }
+}
+
+class ValueNumbering {
+ public:
+  explicit ValueNumbering(Rewriter& rewriter) : rewriter_(rewriter) {}
+
+  void visit(const Node& node) {
+    std::optional<std::string> key = key_of(node);
+    if (!key) return;
+    const Node* twin = find_twin(node, *key);
+    if (twin && may_merge(node) &&
+        rewriter_.rewrite(node, [&](Match&, Edit& edit) { return edit.replace(node, *twin); }))
+      return;
+    seen_[&node.graph()].insert_or_assign(*std::move(key), &node);
+  }
+
+ private:
+  // Small initializers that hold the same have the same number.
+  int64_t number_of(const Value* value) {
+    if (!value) return -1;
+    if (!value->initializer() || value->is_input()) return value->id();
+    const auto [entry, is_new] = initializer_numbers_.try_emplace(value, value->id());
+    if (std::string key; is_new && append(key, *value->initializer()))
+      entry->second = numbers_by_content_.try_emplace(std::move(key), value->id()).first->second;
+    return entry->second;
+  }
+
+  std::optional<std::string> key_of(const Node& node) {
+    if (!node.output()) return std::nullopt;
+    Ints operands;
+    for (size_t slot = 0; slot < node.input_count(); ++slot)
+      operands.push_back(number_of(node.input(slot)));
+    if (commutes(node)) std::ranges::sort(operands);
+
+    std::string key;
+    append(key, std::array<std::string_view, 3>{node.op().domain, node.op_type, node.overload});
+    append(key, operands);
+    append(key, node.output_count());
+    for (size_t slot = 0; slot < node.output_count(); ++slot)
+      append(key, node.output(slot) != nullptr);
+
+    std::vector<const Attribute*> attributes;
+    for (const Attribute& attribute : node.attributes) attributes.push_back(&attribute);
+    std::ranges::sort(attributes, {}, &Attribute::name);
+    for (const Attribute* attribute : attributes) {
+      append(key, attribute->name);
+      append(key, attribute->reference);
+      append(key, attribute->value.index());
+      if (!std::visit([&](const auto& value) { return append(key, value); }, attribute->value))
+        return std::nullopt;
+    }
+    return key;
+  }
+
+  // A nested graph sees what comes before its holder. It keeps its own Constant nodes, since
+  // ONNX's shape inference does not look outside for them.
+  const Node* find_twin(const Node& node, const std::string& key) {
+    for (const Node* at = &node; at; at = node.is("Constant") ? nullptr : at->graph().parent()) {
+      const auto& earlier = seen_[&at->graph()];
+      const auto found = earlier.find(key);
+      if (found != earlier.end() && found->second->is_linked() && found->second->precedes(*at))
+        return found->second;
+    }
+    return nullptr;
+  }
+
+  Rewriter& rewriter_;
+  std::unordered_map<const Graph*, std::unordered_map<std::string, const Node*>> seen_;
+  std::unordered_map<const Value*, int64_t> initializer_numbers_;
+  std::unordered_map<std::string, int64_t> numbers_by_content_;
+};
+
+void run(Rewriter& rewriter) {
+  ValueNumbering numbering(rewriter);
+  cleanup::for_each_node(rewriter, [&](const Node& node) { numbering.visit(node); });
+}
+
+}  // namespace
+
+Surgeon eliminate_common_subexpressions() {
+  return {.name = "EliminateCommonSubexpressions",
+          .summary = "Merges the nodes that compute the same thing from the same inputs.",
+          .run = run};
+}
+
+}  // namespace graft::surgeons
