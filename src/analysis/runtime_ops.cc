@@ -91,4 +91,8 @@ bool provider_broadcasts_skip(std::string_view provider) {
   return provider != "cuda" && provider != "webgpu";
 }
 
+bool provider_takes_attention_bias(std::string_view provider) {
+  return provider.empty() || provider == "cpu";
+}
+
 }  // namespace graft

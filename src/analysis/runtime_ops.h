@@ -72,4 +72,7 @@ bool provider_runs(std::string_view provider, OpId op, DType dtype);
 /// CUDA's strict mode refuses a skip of another shape, and WebGPU has computed it wrongly.
 bool provider_broadcasts_skip(std::string_view provider);
 
+/// Whether its GroupQueryAttention can be given an `attention_bias` that grows with the keys.
+bool provider_takes_attention_bias(std::string_view provider);
+
 }  // namespace graft

@@ -3,6 +3,8 @@
 namespace graft {
 namespace surgeons {
 
+Surgeon attention_to_group_query_attention();
+Surgeon pack_qkv_for_group_query_attention();
 Surgeon fuse_skip_layer_normalization();
 Surgeon fuse_skip_rms_normalization();
 Surgeon fuse_bias_skip_layer_normalization();
@@ -20,6 +22,8 @@ const Registry& Registry::builtin() {
     using namespace surgeons;
     Registry all;
     for (const auto factory : {
+             attention_to_group_query_attention,
+             pack_qkv_for_group_query_attention,
              fuse_skip_layer_normalization,
              fuse_skip_rms_normalization,
              fuse_bias_skip_layer_normalization,

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 KEYS = {"why", "surgeons", "flags", "dims", "weights", "feeds", "declines", "remarks", "fails"}
-KEYS |= {"judge", "not_run"}
+KEYS |= {"judge", "not_run", "once"}
 RESULT = "# result:\n"
 
 
@@ -30,10 +30,10 @@ class Sizes(dict):
 def random_tensor(value, sizes, rng):
     tensor = value.type.tensor_type
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-    shape = [eval(d.dim_param or str(d.dim_value or 3), {}, sizes) for d in tensor.shape.dim]
-    for axis, d in enumerate(tensor.shape.dim):
-        if d.HasField("dim_value"):
-            shape[axis] = d.dim_value
+    shape = [
+        d.dim_value if d.HasField("dim_value") else eval(d.dim_param or "3", {}, sizes)
+        for d in tensor.shape.dim
+    ]
     if dtype.kind in "iub":
         return np.asarray(rng.integers(256 if dtype == np.uint8 else 2, size=shape), dtype)
     return np.asarray(rng.standard_normal(shape)).astype(dtype)

@@ -47,7 +47,14 @@ def compare_numbers(case, before, after):
             expected = dict(zip(judge.output_names, judge.run(None, feeds), strict=True))
         else:
             expected = run(before, feeds)
-        assert_same(expected, run(after, feeds), feeds.get("attention_mask"))
+        actual = run(after, feeds)
+        if "interface" in case.get("remarks").split():
+            common = [name for name in expected if name in actual]
+            assert common, "no output is left to compare"
+            expected, actual = (
+                {name: side[name] for name in common} for side in (expected, actual)
+            )
+        assert_same(expected, actual, feeds.get("attention_mask"))
 
 
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: f"{path.parent.name}/{path.stem}")
@@ -75,7 +82,9 @@ def test_case(path, tmp_path, request):
     for full in (False, True):
         if passes_checker(before, full):
             onnx.checker.check_model(after, full_check=full)
-    assert apply(after, tmp_path / "again", *case.flags())[0] == after, "a second run changes it"
+    if not case.get("once"):
+        again, _ = apply(after, tmp_path / "again", *case.flags())
+        assert again == after, "a second run changes it"
     if case.get("not_run"):
         pytest.skip(f"not run: {case.get('not_run')}")
     compare_numbers(case, before, after)

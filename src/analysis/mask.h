@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "analysis/analysis.h"
+#include "graft/outcome.h"
+
+namespace graft {
+
+/// A score this far below the others has no weight after a softmax. -100 is not enough.
+inline constexpr double kMaskingScore = -1e4;
+
+/// One of the things that decide which scores count. It broadcasts to [batch, heads, queries,
+/// keys].
+struct MaskTerm {
+  enum class Kind : uint8_t { added, keeps, drops };
+
+  const Value* value;
+  Kind kind;
+};
+
+struct MaskedScores {
+  std::vector<MaskTerm> terms;
+  /// The operator itself hides the keys that come after their query.
+  bool causal = false;
+  /// The last axis of each term has to span all keys, where otherwise it might broadcast.
+  bool spans_keys = false;
+  Dim batch;
+  Dim heads;
+  Dim queries;
+  /// In self-attention the queries are the last of these.
+  Dim keys;
+};
+
+/// The keys that an unpadded query sees: the real tokens that meet all of these conditions.
+struct MaskMeaning {
+  /// The [batch, keys] input that is non-zero at real tokens; null if all are real.
+  const Value* padding = nullptr;
+  /// None after the query.
+  bool causal = false;
+  /// Fewer than this many places before it.
+  std::optional<int64_t> window;
+  /// The places are real tokens, not cache slots. The two differ when padding leaves holes.
+  bool window_counts_tokens = false;
+};
+
+/// Proves that the terms mean just that, for all sizes. The mask is read as a predicate over
+/// query, key and padding, and is checked on each side of every comparison that it makes.
+/// Declines as "mask" if it means something else, and as "unproven" if it cannot be read.
+Outcome interpret_mask(Analysis& analysis, const MaskedScores& scores, MaskMeaning& meaning);
+
+}  // namespace graft

@@ -1,0 +1,66 @@
+#include "surgeons/attention/attention_edits.h"
+
+#include "ir/numbers.h"
+#include "rewrite/build.h"
+
+namespace graft::surgeons {
+
+Var spelled_attention(Pattern& p) {
+  const Var weights = p.optional("Cast", p.op("Softmax", {p.value("scores")}));
+  const Var guarded =
+      p.any_of({p.op("Where", {p.value("is_nan"), p.value("zero"), weights}), weights});
+  const Var restated = p.optional("Identity", p.optional("Cast", guarded));
+  return p.op("MatMul",
+              {p.any_of({p.op("Reshape", {restated, rest}), restated}), p.value("values")});
+}
+
+const Value* in_layout(Edit& edit, const Heads& heads, HeadLayout layout) {
+  if (heads.layout == layout) return heads.value;
+  const Ints swap = {0, 2, 1, 3};
+  const Value* by_token = heads.value;
+  if (heads.layout == HeadLayout::by_head) by_token = build::transpose(edit, by_token, swap);
+  if (heads.layout == HeadLayout::merged)
+    by_token = build::reshape(edit, by_token, {0, 0, heads.sizes.heads, heads.sizes.size});
+  if (layout == HeadLayout::merged)
+    return build::reshape(edit, by_token, {0, 0, heads.sizes.heads * heads.sizes.size});
+  return layout == HeadLayout::by_head ? build::transpose(edit, by_token, swap) : by_token;
+}
+
+Outcome replace_heads(Edit& edit, const Element& original, const Heads& result) {
+  Analysis& analysis = edit.analysis();
+  const HeadSizes& sizes = result.sizes;
+  const auto is_in = [&](HeadLayout layout) {
+    return original.index == sizes.index(layout, sizes.variables());
+  };
+  if (is_in(HeadLayout::merged) &&
+      analysis.type(original.value).shape == sizes.shape(HeadLayout::merged))
+    return edit.replace(original.value, in_layout(edit, result, HeadLayout::merged));
+  for (const Heads& later : regroupings_of(analysis, original, sizes))
+    GRAFT_TRY(edit.replace(later.value, in_layout(edit, result, later.layout)));
+  for (const HeadLayout layout : {HeadLayout::by_head, HeadLayout::by_token})
+    if (is_in(layout)) return edit.replace(original.value, in_layout(edit, result, layout));
+  // What is left is [batch * heads, tokens, size].
+  const Value* by_head = in_layout(edit, result, HeadLayout::by_head);
+  const Value* shape = build::concat(
+      edit, {edit.ints({-1}), build::size_of(edit, by_head, 2), edit.ints({sizes.size})}, 0);
+  return edit.replace(original.value, edit.op("Reshape", {by_head, shape}));
+}
+
+Outcome replace_attention(Edit& edit, const Attention& attention, const Value* merged_output,
+                          const Node& fused) {
+  const Value* output =
+      build::cast(edit, merged_output, edit.analysis().dtype(attention.output.value));
+  GRAFT_TRY(replace_heads(edit, attention.output,
+                          {output, HeadLayout::merged, attention.output_sizes()}));
+  if (attention.key_cache.present)
+    GRAFT_TRY(edit.replace(attention.key_cache.present, fused.output(1)));
+  if (attention.value_cache.present)
+    GRAFT_TRY(edit.replace(attention.value_cache.present, fused.output(2)));
+  return Outcome::ok();
+}
+
+const Value* hiding_score(Edit& edit, DType dtype) {
+  return edit.scalar(dtype, -largest_finite(dtype) / 2);
+}
+
+}  // namespace graft::surgeons

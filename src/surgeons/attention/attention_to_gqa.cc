@@ -1,0 +1,176 @@
+#include <algorithm>
+
+#include "analysis/pointwise.h"
+#include "analysis/rotary_op.h"
+#include "analysis/runtime_ops.h"
+#include "ir/symbolic.h"
+#include "surgeons/attention/attention_edits.h"
+#include "surgeons/attention/gqa_inputs.h"
+
+namespace graft::surgeons {
+namespace {
+
+// The kernel may lay the cache out in its own way, and in a shared buffer it is longer than the
+// keys.
+Outcome prove_cache_is_private(Match& m, const Cache& cache) {
+  if (cache.past->producer())
+    return m.decline("computed-past", "the past {} is computed by {}", cache.past,
+                     *cache.past->producer());
+  for (const Value* held : cache.own_reads.empty() ? Inputs{cache.present} : cache.own_reads) {
+    for (const Use& use : held ? held->uses() : std::vector<Use>()) {
+      const Node& reader = *use.node;
+      const bool returns = &reader == &reader.graph().sink() ||
+                           (reader.is("Identity") && reader.output()->is_output() &&
+                            reader.output()->uses().size() == 1);
+      const bool is_own = &reader == &m.root() ||
+                          std::ranges::count(cache.own_reads, reader.output()) > 0 ||
+                          (!cache.own_reads.empty() && held == cache.own_reads.front() &&
+                           reader.is("MatMul") && held->uses().size() == 1);
+      if (!is_own && !reader.is("Shape") && !(returns && held == cache.present))
+        return m.decline("shared-cache", "the cache {} is also read by {}", cache.present, reader);
+    }
+  }
+  return Outcome::ok();
+}
+
+Outcome prove_kernel_fits(Match& m, const Attention& attention) {
+  if (!attention.has_cache()) return m.decline("no-cache", "it appends to no past keys and values");
+  const auto* dtypes = m.options().find<std::vector<DType>>("supported_dtypes");
+  GRAFT_TRY(m.prove_dtype(attention.query.value, dtypes && !dtypes->empty()
+                                                     ? *dtypes
+                                                     : find_runtime_op(gqa::kOp)->dtypes));
+  for (const Value* other : {attention.key.value, attention.value.value, attention.key_cache.past,
+                             attention.value_cache.past})
+    GRAFT_TRY(m.prove_same_dtype(other, attention.query.value));
+
+  const HeadSizes& query = attention.query.sizes;
+  if (query.size % 8 != 0 || query.size != attention.value.sizes.size)
+    return m.decline("head-size",
+                     "the kernel needs one head size that is a multiple of 8, not {} and {}",
+                     query.size, attention.value.sizes.size);
+  for (const Heads* heads : {&attention.key, &attention.value}) {
+    const Truth same =
+        equal(Shape{heads->sizes.batch, heads->sizes.tokens}, Shape{query.batch, query.tokens});
+    if (same != Truth::yes)
+      return m.decline(same == Truth::no ? "shape-mismatch" : "unproven",
+                       "{} must have the batch and tokens of {}", m.describe(heads->value),
+                       m.describe(attention.query.value));
+  }
+  // To the kernel, a scale of 0 means the default.
+  if (!(attention.scale.value_or(1) > 0) || !(attention.softcap >= 0))
+    return m.decline("unsupported-form", "the scale must be positive and the softcap not negative");
+  GRAFT_TRY(prove_cache_is_private(m, attention.key_cache));
+  return prove_cache_is_private(m, attention.value_cache);
+}
+
+// The kernel rotates by each token's place in the cache. Null unless the positions are proved to
+// be those, or are an input that may be assumed to hold them.
+std::optional<std::pair<TableRotation, const Value*>> rotation_for_kernel(
+    Match& m, Edit& edit, const Attention& attention, bool may_assume) {
+  Analysis& analysis = m.analysis();
+  const auto read = [&](const Heads& heads) {
+    const Node* node =
+        rotation_of_merged_heads(analysis, heads.value, heads.sizes.heads, heads.sizes.size);
+    return node ? read_table_rotation(analysis, *node, heads.sizes.size) : std::nullopt;
+  };
+  const std::optional<TableRotation> query = read(attention.query);
+  std::optional<TableRotation> key = read(attention.key);
+  const HeadSizes& sizes = attention.query.sizes;
+  if (!query || !key || sizes.size % 16 != 0 || query->width % 16 != 0) return std::nullopt;
+  const Value* key_input = std::exchange(key->input, query->input);
+  const Shape tokens = {sizes.batch, sizes.tokens};
+  if (*key != *query || analysis.type(query->positions).shape != tokens) return std::nullopt;
+
+  const Element position{query->positions, free_index(tokens)};
+  if (Pointwise(analysis).evaluate(position) != Scalar(attention.past_length + position.index[1])) {
+    const Element source = trail(analysis, position).back();
+    if (!may_assume || !source.value->is_input() || source.index != position.index)
+      return std::nullopt;
+    edit.assume("natural-positions",
+                text("{} counts up from the number of past tokens; the kernel no longer reads it",
+                     source.value));
+  }
+  return std::pair(*query, key_input);
+}
+
+Outcome fuse(Match& m, Edit& edit) {
+  Attention attention;
+  GRAFT_TRY(read_attention(m.analysis(), m.root(), attention));
+  GRAFT_TRY(prove_kernel_fits(m, attention));
+  MaskMeaning mask;
+  GRAFT_TRY(interpret_mask(m.analysis(), attention.scores, mask));
+  if (!mask.causal)
+    return m.decline("not-causal", "a query sees later keys, and the kernel never lets it");
+
+  const bool right = m.options().get<std::string>("padding") == "right" &&
+                     !(m.exact() && provider_takes_attention_bias(m.provider()));
+  Inputs inputs(gqa::kBias + 1);
+  const Value* query = inputs[gqa::kQuery] = in_layout(edit, attention.query, HeadLayout::merged);
+  inputs[gqa::kKey] = in_layout(edit, attention.key, HeadLayout::merged);
+  inputs[gqa::kValue] = in_layout(edit, attention.value, HeadLayout::merged);
+  inputs[gqa::kPastKey] = attention.key_cache.past;
+  inputs[gqa::kPastValue] = attention.value_cache.past;
+  inputs[gqa::kTotalLength] = total_length(edit, attention, mask, query);
+  if (mask.padding && right) {
+    inputs[gqa::kLastKeyIndex] = last_key_of_right_padded_rows(edit, mask.padding);
+    edit.assume("right-padding",
+                text("each row of {} has its padding after all its real tokens", mask.padding));
+  } else {
+    inputs[gqa::kLastKeyIndex] = last_key_of_full_rows(edit, inputs[gqa::kTotalLength], query);
+    if (mask.padding) inputs[gqa::kBias] = padding_bias(edit, mask, query);
+  }
+
+  Attributes attributes = {{"num_heads", attention.query.sizes.heads},
+                           {"kv_num_heads", attention.key.sizes.heads}};
+  if (attention.scale) attributes.push_back({"scale", static_cast<float>(*attention.scale)});
+  if (attention.softcap != 0)
+    attributes.push_back({"softcap", static_cast<float>(attention.softcap)});
+  // The kernel's window counts slots, so one that counts tokens is in the bias if there is one.
+  if (mask.window && !(mask.window_counts_tokens && inputs[gqa::kBias]))
+    attributes.push_back({"local_window_size", *mask.window});
+  const auto rotation = rotation_for_kernel(m, edit, attention, right && !m.exact());
+  attributes.push_back({"do_rotary", int64_t{rotation.has_value()}});
+  if (rotation) {
+    inputs[gqa::kQuery] = rotation->first.input;
+    inputs[gqa::kKey] = rotation->second;
+    inputs[gqa::kCos] = rotation->first.cos;
+    inputs[gqa::kSin] = rotation->first.sin;
+    attributes.push_back({"rotary_interleaved", int64_t{rotation->first.interleaved}});
+  }
+
+  if (attention.scores.batch != 1 && attention.scores.queries != 1 && attention.past_length != 0)
+    edit.note_limit(
+        "continued-prompt-batch",
+        "several new tokens after a past need a batch of 1, or the kernel stops with an error");
+  if (inputs[gqa::kBias] && !provider_takes_attention_bias(m.provider()))
+    edit.note_limit(
+        "bias-kernel",
+        text("padding=any needs a {} kernel that takes an attention bias", m.provider()));
+  const Node& fused = edit.node(gqa::kOp, inputs, std::move(attributes), {true, true, true});
+  return replace_attention(edit, attention, fused.output(), fused);
+}
+
+}  // namespace
+
+Surgeon attention_to_group_query_attention() {
+  Pattern p;
+  p.root(p.any_of({p.op("Attention", {rest}), p.op(mha::kOp, {rest}), spelled_attention(p)}));
+  return {
+      .name = "AttentionToGroupQueryAttention",
+      .summary = "Turns causal self-attention over a key and value cache into GroupQueryAttention.",
+      .options = {{"padding",
+                   OptionType::string,
+                   "any",
+                   "any is exact: padding becomes an attention bias. right takes lengths from the "
+                   "mask and rotates inside the "
+                   "kernel, and assumes right padding and natural positions.",
+                   {"any", "right"}},
+                  {"supported_dtypes", OptionType::dtypes, "",
+                   "Fuse only where the query has one of these types."}},
+      .declines = {"computed-past", "dtype", "head-size", "mask", "no-cache", "not-causal",
+                   "shape-mismatch", "shared-cache", "unproven", "unsupported-form",
+                   "used-elsewhere"},
+      .rules = {{std::move(p), fuse}}};
+}
+
+}  // namespace graft::surgeons
