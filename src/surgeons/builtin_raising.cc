@@ -2,6 +2,10 @@
 
 namespace graft::surgeons {
 
+Surgeon fuse_gelu();
+Surgeon fuse_bias_gelu();
+Surgeon fuse_layer_normalization();
+Surgeon fuse_rms_normalization();
 Surgeon remove_no_ops();
 Surgeon fold_constants();
 Surgeon simplify_shapes();
@@ -10,6 +14,10 @@ Surgeon deduplicate_initializers();
 
 void add_raising(Registry& registry) {
   for (const auto factory : {
+           fuse_gelu,
+           fuse_bias_gelu,
+           fuse_layer_normalization,
+           fuse_rms_normalization,
            remove_no_ops,
            fold_constants,
            simplify_shapes,

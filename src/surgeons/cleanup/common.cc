@@ -3,20 +3,8 @@
 #include <algorithm>
 
 #include "ir/walk.h"
-#include "rewrite/engine.h"
 
 namespace graft::cleanup {
-
-void for_each_node(Rewriter& rewriter, const std::function<void(const Node&)>& visit) {
-  for (Graph* graph : rewritable_graphs(rewriter.model()))
-    for (const Node* node : graph->nodes())
-      if (node->is_linked()) visit(*node);
-}
-
-void settle(Rewriter& rewriter, const std::function<bool(const Node&)>& step) {
-  for (bool changed = true; std::exchange(changed, false);)
-    for_each_node(rewriter, [&](const Node& node) { changed = step(node) || changed; });
-}
 
 bool replace(Rewriter& rewriter, const Value* output,
              const std::function<const Value*(Edit&)>& make) {

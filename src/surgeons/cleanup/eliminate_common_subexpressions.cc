@@ -6,6 +6,7 @@
 #include "analysis/schema.h"
 #include "ir/storage.h"
 #include "ir/walk.h"
+#include "rewrite/sweep.h"
 #include "surgeons/cleanup/common.h"
 
 namespace graft::surgeons {
@@ -126,7 +127,7 @@ class ValueNumbering {
 
 void run(Rewriter& rewriter) {
   ValueNumbering numbering(rewriter);
-  cleanup::for_each_node(rewriter, [&](const Node& node) { numbering.visit(node); });
+  for_each_node(rewriter, [&](const Node& node) { numbering.visit(node); });
 }
 
 }  // namespace

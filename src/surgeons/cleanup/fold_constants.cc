@@ -5,6 +5,7 @@
 #include "analysis/evaluate.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
+#include "rewrite/sweep.h"
 #include "surgeons/cleanup/common.h"
 
 namespace graft::surgeons {
@@ -132,12 +133,12 @@ class Fold {
 };
 
 void run(Rewriter& rewriter) {
-  cleanup::settle(rewriter, [&](const Node& node) {
+  settle(rewriter, [&](const Node& node) {
     Fold fold(rewriter, node);
     return fold.is_candidate() && fold.compute() && fold.commit();
   });
   // A weight's other uses may themselves fold away, so only what stands at the end is reported.
-  cleanup::for_each_node(rewriter, [&](const Node& node) {
+  for_each_node(rewriter, [&](const Node& node) {
     Fold fold(rewriter, node);
     if (!fold.is_candidate()) return;
     if (const Outcome outcome = fold.compute(); !outcome) rewriter.decline(node, outcome);

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "analysis/analysis.h"
@@ -8,7 +7,9 @@
 #include "ir/numbers.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
+#include "ir/widening.h"
 #include "rewrite/build.h"
+#include "rewrite/sweep.h"
 #include "surgeons/cleanup/common.h"
 
 namespace graft::surgeons {
@@ -68,19 +69,6 @@ const Value* of_pad(const Node& node, Analysis& analysis) {
 const Value* of_dropout(const Node& node, Analysis& analysis) {
   const bool infers = !node.input(2) || analysis.scalar(node.input(2)) == 0;
   return infers && !node.output_is_used(1) ? node.input(0) : nullptr;
-}
-
-bool is_signed(DType dtype) {
-  return dtype == DType::int8 || dtype == DType::int16 || dtype == DType::int32 ||
-         dtype == DType::int64;
-}
-
-bool holds_every_value(DType wide, DType narrow) {
-  if (!is_numeric(wide) || !is_numeric(narrow)) return false;
-  if (narrow == DType::boolean) return true;
-  if (is_float(narrow)) return is_float(wide) && bit_width(wide) > bit_width(narrow);
-  if (is_float(wide)) return std::ldexp(epsilon_of(wide), bit_width(narrow)) <= 2;
-  return bit_width(wide) > bit_width(narrow) && (is_signed(wide) || !is_signed(narrow));
 }
 
 const Value* of_cast(const Node& node, Analysis& analysis) {
@@ -198,7 +186,7 @@ bool simplify(Rewriter& rewriter, const Node& node) {
 }
 
 void run(Rewriter& rewriter) {
-  cleanup::settle(rewriter, [&](const Node& node) { return simplify(rewriter, node); });
+  settle(rewriter, [&](const Node& node) { return simplify(rewriter, node); });
 }
 
 }  // namespace

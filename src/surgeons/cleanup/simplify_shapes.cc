@@ -7,6 +7,7 @@
 #include "ir/symbolic.h"
 #include "ir/walk.h"
 #include "rewrite/build.h"
+#include "rewrite/sweep.h"
 #include "surgeons/cleanup/common.h"
 
 namespace graft::surgeons {
@@ -111,7 +112,7 @@ class Detours {
       for (const Dim& size : analysis_.type(input).shape.value_or(Shape()))
         if (const Symbol* symbol = as_symbol(size))
           input_sizes_.emplace(symbol->kind, symbol->name);
-    cleanup::for_each_node(rewriter, [&](const Node& node) { visit(node); });
+    for_each_node(rewriter, [&](const Node& node) { visit(node); });
   }
 
   /// Those that something else reads, in the order of the graph. The others die with them.
@@ -157,7 +158,7 @@ class Detours {
 };
 
 void run(Rewriter& rewriter) {
-  cleanup::settle(rewriter, [&](const Node& node) { return make_constant(rewriter, node); });
+  settle(rewriter, [&](const Node& node) { return make_constant(rewriter, node); });
   for (const Value* value : Detours(rewriter).ends()) {
     if (value->uses().empty()) continue;
     cleanup::replace(rewriter, value, [&](Edit& edit) {

@@ -1,0 +1,102 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "ir/numbers.h"
+#include "rewrite/raising.h"
+#include "rewrite/sweep.h"
+
+namespace graft::surgeons {
+namespace {
+
+constexpr int64_t kStandardSince = 20;
+constexpr double kErfSlope = std::numbers::sqrt2 / 2;
+constexpr double kTanhSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double kTanhCubic = kTanhSlope * 0.044715;
+
+// `result` is a*x + b*x*gate, where the gate is erf(c*x) or tanh(c*x + d*x^3).
+struct Candidate {
+  const Value* x;
+  const Value* result;
+  Formula argument;
+  Formula product;
+};
+
+std::vector<Candidate> find_candidates(Analysis& analysis, const Node& gate) {
+  std::vector<Candidate> found;
+  const Inputs results = arithmetic_results(gate.output());
+  for (const Value* x : arithmetic_sources(gate.input(0))) {
+    if (results.size() == 1 || before_widening(analysis, x) != x) continue;
+    const Formula argument = formula_of(analysis, gate.input(0), {x});
+    if (gate.is("Erf") ? !argument.consists_of({{{x, 1}}})
+                       : !argument.consists_of({{{x, 1}}, {{x, 3}}}))
+      continue;
+    for (const Value* result : results) {
+      Formula product = formula_of(analysis, result, {x, gate.output()});
+      if (product.consists_of({{{x, 1}}, {{x, 1}, {gate.output(), 1}}}))
+        found.push_back({x, result, argument, std::move(product)});
+    }
+  }
+  // Before its halving, a Gelu is a candidate too. That is not the miss worth reporting.
+  std::ranges::stable_partition(
+      found, [](const Candidate& c) { return c.product.coefficient({{c.x, 1}}) == 0.5; });
+  return found;
+}
+
+Outcome prove_coefficients(Match& m, const Node& gate, const Candidate& gelu) {
+  const auto prove = [&](const Formula& formula, const Monomial& term, double expected,
+                         double tolerance) {
+    const double found = formula.coefficient(term);
+    if (std::abs(found - expected) <= expected * tolerance) return Outcome::ok();
+    return m.decline("wrong-constant", "{} has the coefficient {:.8g} where Gelu has {:.8g}",
+                     formula.nodes.empty() ? gelu.x : formula.nodes.back()->output(), found,
+                     expected);
+  };
+  const Value* x = gelu.x;
+  // An irrational coefficient may be the product of two rounded constants.
+  const double rounding = epsilon_of(m.dtype(gelu.result));
+  GRAFT_TRY(prove(gelu.argument, {{x, 1}}, gate.is("Erf") ? kErfSlope : kTanhSlope, rounding));
+  if (gate.is("Tanh")) GRAFT_TRY(prove(gelu.argument, {{x, 3}}, kTanhCubic, rounding));
+  GRAFT_TRY(prove(gelu.product, {{x, 1}}, 0.5, 0));
+  return prove(gelu.product, {{x, 1}, {gate.output(), 1}}, 0.5, 0);
+}
+
+Outcome fuse(Match& m, Edit& edit, const Node& gate, const Candidate& gelu) {
+  GRAFT_TRY(prove_coefficients(m, gate, gelu));
+  raising::Region region(gelu.x, gelu.result);
+  region.add(gelu.argument);
+  region.add(gate);
+  region.add(gelu.product);
+  GRAFT_TRY(region.prove_replaceable(m));
+  GRAFT_TRY(raising::prove_available(m, "Gelu", kStandardSince));
+
+  const bool exact = gate.is("Erf");
+  const Value* x = region.operand(edit);
+  if (m.opset() < kStandardSince)
+    return edit.replace(gelu.result, edit.op(ms(exact ? "Gelu" : "FastGelu"), {x}));
+  const std::string form = exact ? "none" : "tanh";
+  return edit.replace(gelu.result, edit.op("Gelu", {x}, {{"approximate", form}}));
+}
+
+void run(Rewriter& rewriter) {
+  for_each_node(rewriter, [&](const Node& gate) {
+    if (!(gate.is("Erf") || gate.is("Tanh")) || !gate.input(0) || !gate.output()) return;
+    const std::vector<Candidate> candidates = find_candidates(rewriter.analysis(), gate);
+    raising::apply_largest(rewriter, gate, candidates.size(), [&](Match& m, Edit& edit, size_t i) {
+      return fuse(m, edit, gate, candidates[i]);
+    });
+  });
+}
+
+}  // namespace
+
+Surgeon fuse_gelu() {
+  return {.name = "FuseGelu",
+          .summary = "Fuses the erf and tanh formulas for Gelu, however they are arranged.",
+          .options = {raising::runtime_ops_option("Gelu and FastGelu", kStandardSince)},
+          .declines = {"dtype", "opset", "shape-mismatch", "unproven", "used-elsewhere",
+                       "wrong-constant"},
+          .run = run};
+}
+
+}  // namespace graft::surgeons
