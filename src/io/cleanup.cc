@@ -86,8 +86,6 @@ bool is_claimed(const fs::path& path) {
 
 Temporary::Temporary(fs::path path, Removal removal) : path_(std::move(path)), removal_(removal) {
   const auto lock = defer_signals();
-  // Not before it is needed: a second thread slows every allocation down.
-  if (std::exchange(temporaries().watcher_is_wanted, false)) start_watcher();
   serial_ = temporaries().next_serial++;
   temporaries().live[serial_] = this;
 }
@@ -115,9 +113,10 @@ void Temporary::remove() const {
     return;
   }
   // After a signal, another thread may still be adding files.
+  constexpr int kAttempts = 8;
   std::error_code error;
-  do fs::remove_all(path_, error);
-  while (error == std::errc::directory_not_empty && temporaries().live.contains(serial_));
+  for (int attempt = 0; attempt < kAttempts && (attempt == 0 || error); ++attempt)
+    fs::remove_all(path_, error);
 }
 
 fs::path hidden_sibling(const fs::path& destination) {
@@ -145,7 +144,10 @@ void remove_leftovers(const fs::path& destination,
 void remove_temporaries_on_signals() { temporaries().watcher_is_wanted = true; }
 
 std::unique_lock<std::recursive_mutex> defer_signals() {
-  return std::unique_lock(temporaries().mutex);
+  std::unique_lock lock(temporaries().mutex);
+  // Not before it is needed: a second thread slows every allocation down.
+  if (std::exchange(temporaries().watcher_is_wanted, false)) start_watcher();
+  return lock;
 }
 
 }  // namespace graft

@@ -1,8 +1,11 @@
 #include "io/encoded_model.h"
 
+#include <algorithm>
+
 #include "graft/error.h"
 #include "graft/text.h"
 #include "io/file_kind.h"
+#include "io/input_files.h"
 #include "io/proto.h"
 
 namespace graft {
@@ -30,26 +33,35 @@ uint32_t splice_field(const Tensor& tensor) {
   return tensor.dtype() == DType::float64 ? wire::kDoubleData : 0;
 }
 
-void refer_to(const std::string& location, uint64_t offset, uint64_t length,
-              onnx::TensorProto& proto) {
-  const auto add = [&](const char* key, const std::string& value) {
-    onnx::StringStringEntryProto& entry = *proto.add_external_data();
-    entry.set_key(key);
-    entry.set_value(value);
-  };
-  add("location", location);
-  add("offset", std::to_string(offset));
-  add("length", std::to_string(length));
-  proto.set_data_location(onnx::TensorProto::EXTERNAL);
-}
+using Locations = std::map<const File*, std::string>;
 
-DataLayout layout_for(const std::string& file_name, const WriteOptions& options) {
-  if (!options.all_tensors_to_one_file) return {std::nullopt, file_name};
-  const std::string& name = options.external_data_name;
-  if (!name.empty() && (!stays_inside(name) || name == file_name))
+DataLayout layout_for(const std::string& file_name, const WriteOptions& options,
+                      const Locations& reused) {
+  std::vector<std::string> reserved = {file_name};
+  for (const auto& [file, location] : reused) reserved.push_back(location);
+  if (!options.all_tensors_to_one_file) return {std::nullopt, reserved};
+
+  const auto is_reserved = [&](const std::string& name) {
+    const std::string plain = std::filesystem::path(name).lexically_normal();
+    return std::ranges::any_of(
+        reserved, [&](const auto& other) { return equal_ignoring_case(plain, other); });
+  };
+  if (const std::string& name = options.external_data_name; !name.empty()) {
+    if (stays_inside(name) && !is_reserved(name)) return {name, reserved};
     throw UsageError(text("external_data_name {} must be a file of its own in the output's folder",
                           quote(name)));
-  return {name.empty() ? file_name + ".data" : name, file_name};
+  }
+  std::string name = file_name + ".data";
+  for (int number = 1; is_reserved(name); ++number) name = text("{}.{}.data", file_name, number);
+  return {name, reserved};
+}
+
+// Points `proto` at the tensor's bytes, if they are in a data file that is reused.
+bool refer_to_input(const Tensor& tensor, const Locations& reused, onnx::TensorProto& proto) {
+  const auto* range = dynamic_cast<const FileRange*>(tensor.storage().get());
+  const auto found = range ? reused.find(&range->file()) : reused.end();
+  if (found != reused.end()) refer_to(found->second, range->start(), tensor.byte_size(), proto);
+  return found != reused.end();
 }
 
 void embed_all(const Model& model, onnx::ModelProto& proto) {
@@ -61,21 +73,28 @@ void embed_all(const Model& model, onnx::ModelProto& proto) {
 
 }  // namespace
 
-EncodedModel::EncodedModel(const Model& model, const std::string& file_name,
-                           const WriteOptions& options, const Relocate& relocate)
-    : is_text_(is_text_model(file_name)), layout_(layout_for(file_name, options)) {
+EncodedModel::EncodedModel(const Model& model, const std::filesystem::path& path,
+                           const WriteOptions& options,
+                           const std::map<std::string, std::string>& relocations) {
+  const bool is_text = is_text_model(path);
+  const Locations reused = options.reuse_weights ? reusable_locations(model, path) : Locations();
+  if (options.reuse_weights && model.data_files.empty())
+    warnings_.emplace_back("reuse_weights has no effect, as the input has no data file");
+
   for (const Policy policy :
        {Policy::as_it_came, Policy::by_size, Policy::by_size_with_attributes}) {
     if (policy == Policy::as_it_came && options.save_as_external_data) continue;
-    layout_ = layout_for(file_name, options);
-    blobs_ = {};
+    DataLayout layout = layout_for(path.filename(), options, reused);
+    wire::Blobs blobs;
     const auto place = [&](const Tensor& tensor, onnx::TensorProto& out, bool in_attribute) {
       if (goes_outside(tensor, in_attribute, policy, model, options)) {
-        const auto [file, offset] = layout_.add(tensor, out.name());
-        const std::string& location = layout_.files()[file].location;
-        refer_to(relocate ? relocate(location) : location, offset, tensor.byte_size(), out);
-      } else if (const uint32_t field = is_text_ ? 0 : splice_field(tensor)) {
-        out.set_raw_data(blobs_.add({tensor.storage(), tensor.byte_size(), field}));
+        if (refer_to_input(tensor, reused, out)) return;
+        const auto [file, offset] = layout.add(tensor, out.name());
+        const std::string& location = layout.files()[file].location;
+        refer_to(relocations.empty() ? location : relocations.at(location), offset,
+                 tensor.byte_size(), out);
+      } else if (const uint32_t field = is_text ? 0 : splice_field(tensor)) {
+        out.set_raw_data(blobs.add({tensor.storage(), tensor.byte_size(), field}));
       } else {
         embed_elements(tensor, out);
       }
@@ -83,20 +102,14 @@ EncodedModel::EncodedModel(const Model& model, const std::string& file_name,
     onnx::ModelProto proto;
     model_to_proto(model, place, proto);
     // A placeholder is longer than the length prefixes that its tensor adds.
-    if (proto.ByteSizeLong() + blobs_.total_bytes() > wire::kLargestMessage) continue;
-    message_ = is_text_ ? print_text(proto, warnings_) : proto.SerializeAsString();
+    if (proto.ByteSizeLong() + blobs.total_bytes() > wire::kLargestMessage) continue;
+    message_ = wire::with_weights(
+        is_text ? print_text(proto, warnings_) : proto.SerializeAsString(), blobs);
+    data_files_ = layout.files();
     return;
   }
   throw Error("the model is over protobuf's 2 GiB limit even with external data",
               "lower size_threshold");
-}
-
-void EncodedModel::send_message(ByteSink& sink) const {
-  if (blobs_.total_bytes() == 0) {
-    sink.write(message_);
-  } else {
-    wire::write_with_weights(message_, blobs_, sink);
-  }
 }
 
 std::string serialize_model(const Model& model) {

@@ -6,12 +6,11 @@
 
 #include "graft/error.h"
 #include "graft/text.h"
+#include "io/other_formats.h"
 #include "ir/strings.h"
 
 namespace graft {
 namespace {
-
-constexpr size_t kMostFilesKeptOpen = 64;
 
 // 64 KiB is what Windows needs to map a range, and 256 bytes what CUDA wants of any.
 uint64_t alignment_for(uint64_t byte_size) {
@@ -44,28 +43,37 @@ std::shared_ptr<const Storage> DataFiles::open(const std::map<std::string, std::
                                                uint64_t byte_size, const std::string& what) {
   const auto location = entries.find("location");
   if (location == entries.end()) throw Error(what + " is external, but has no location");
-  if (!stays_inside(location->second))
-    throw Error(text("{} is stored at {}, which is outside the model's folder", what,
-                     quote(location->second)));
-
   std::shared_ptr<const File>& file = files_[location->second];
-  try {
-    const std::filesystem::path path = std::filesystem::path(folder_) / location->second;
-    if (!file) file = std::make_shared<File>(path.string(), files_.size() <= kMostFilesKeptOpen);
-  } catch (const Error& error) {
-    throw Error(text("{} is stored in {}", what, error.what()),
-                "a model's data file has to be copied along with it");
-  }
+  if (!file) file = open_file(location->second, what);
 
   const uint64_t offset = number_in(entries, "offset", what).value_or(0);
   if (const auto length = number_in(entries, "length", what); length && *length != byte_size)
     throw Error(text("{} needs {} bytes for its shape, but its external length is {}", what,
                      byte_size, *length));
+  if (offset + byte_size > file->size() && is_lfs_pointer(*file))
+    throw Error(text("{} is stored in {}, which is a Git LFS pointer", what, file->path()),
+                kFetchLfsHint);
   if (offset + byte_size > file->size())
     throw Error(text("{} ends at byte {}, but {} has only {} bytes", what, offset + byte_size,
                      file->path(), file->size()),
                 "the data file looks cut short; copy it again");
   return std::make_shared<FileRange>(file, offset);
+}
+
+std::shared_ptr<const File> DataFiles::open_file(const std::string& location,
+                                                 const std::string& what) const {
+  if (location.empty()) throw Error(what + " is external, but its location is empty");
+  if (!stays_inside(location))
+    throw Error(text("{} is stored at {}, which is {}", what, quote(location),
+                     location.starts_with('/') ? "an absolute path" : "outside the model's folder"),
+                "ONNX allows only locations within the model's folder");
+  try {
+    const std::filesystem::path path = std::filesystem::path(folder_) / location;
+    return std::make_shared<File>(path.string(), files_.size() <= kMostFilesKeptOpen);
+  } catch (const Error& error) {
+    throw Error(text("{} is stored in {}", what, printable(error.what())),
+                "a model's data file has to be copied along with it");
+  }
 }
 
 std::vector<std::shared_ptr<const File>> DataFiles::opened() const {
@@ -75,8 +83,11 @@ std::vector<std::shared_ptr<const File>> DataFiles::opened() const {
   return files;
 }
 
-DataLayout::DataLayout(std::optional<std::string> shared_location, const std::string& reserved)
-    : shared_location_(std::move(shared_location)), names_taken_{{lowercase(reserved), 1}} {}
+DataLayout::DataLayout(std::optional<std::string> shared_location,
+                       const std::vector<std::string>& reserved)
+    : shared_location_(std::move(shared_location)) {
+  for (const std::string& name : reserved) names_taken_[lowercase(name)] = 1;
+}
 
 DataLayout::Place DataLayout::add(const Tensor& tensor, const std::string& name) {
   const uint64_t size = tensor.byte_size();
@@ -88,12 +99,9 @@ DataLayout::Place DataLayout::add(const Tensor& tensor, const std::string& name)
   } else if (files_.empty()) {
     files_.push_back({*shared_location_, {}});
   }
-  DataFile& file = files_.back();
-  const uint64_t alignment = alignment_for(size);
-  const uint64_t offset = (file.size + alignment - 1) / alignment * alignment;
-  file.entries.push_back({tensor, offset});
-  file.size = offset + size;
-  return found->second = {files_.size() - 1, offset};
+  Extents& contents = files_.back().contents;
+  contents.append(tensor.storage(), size, alignment_for(size));
+  return found->second = {files_.size() - 1, contents.list().back().offset};
 }
 
 // Portable, and distinct even where file names ignore case.
@@ -103,8 +111,10 @@ std::string DataLayout::file_name_for(const std::string& tensor_name) {
   for (char& c : stem)
     if (!std::isalnum(static_cast<unsigned char>(c)) && c != '.' && c != '-') c = '_';
   if (stem.empty() || stem.front() == '.') stem.insert(0, "tensor");
-  const int earlier = names_taken_[lowercase(stem)]++;
-  return earlier == 0 ? stem : text("{}~{}", stem, earlier);
+  std::string name = stem;
+  while (names_taken_[lowercase(name)]++ > 0)
+    name = text("{}~{}", stem, names_taken_[lowercase(stem)]++);
+  return name;
 }
 
 }  // namespace graft

@@ -4,11 +4,15 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
-#include "ir/storage.h"
+#include "io/extents.h"
 
 namespace graft {
+
+/// A model may have more data files than a process may have descriptors.
+inline constexpr size_t kMostFilesKeptOpen = 64;
 
 /// Whether a relative path stays in the folder that it starts from. Symbolic links are not
 /// followed for this: model caches are made of them.
@@ -26,6 +30,8 @@ class DataFiles {
   std::vector<std::shared_ptr<const File>> opened() const;
 
  private:
+  std::shared_ptr<const File> open_file(const std::string& location, const std::string& what) const;
+
   std::string folder_;
   std::map<std::string, std::shared_ptr<const File>> files_;
 };
@@ -33,22 +39,17 @@ class DataFiles {
 /// Decides where each external tensor of a new model goes.
 class DataLayout {
  public:
-  struct Entry {
-    Tensor tensor;
-    uint64_t offset;
-  };
   struct DataFile {
     std::string location;
-    std::vector<Entry> entries;
-    uint64_t size = 0;
+    Extents contents;
   };
   struct Place {
     size_t file;
     uint64_t offset;
   };
 
-  /// Without `shared_location`, each tensor gets a file named after it, but never `reserved`.
-  DataLayout(std::optional<std::string> shared_location, const std::string& reserved);
+  /// Without `shared_location`, each tensor gets a file named after it, but none of `reserved`.
+  DataLayout(std::optional<std::string> shared_location, const std::vector<std::string>& reserved);
 
   /// Tensors that are the same bytes share one place.
   Place add(const Tensor& tensor, const std::string& name);
@@ -60,7 +61,8 @@ class DataLayout {
 
   std::optional<std::string> shared_location_;
   std::vector<DataFile> files_;
-  std::map<std::string, Place> placed_;
+  std::unordered_map<std::string, Place> placed_;
+  /// In lower case, each with how often it was asked for.
   std::map<std::string, int> names_taken_;
 };
 

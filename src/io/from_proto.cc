@@ -3,7 +3,9 @@
 
 #include "graft/error.h"
 #include "graft/text.h"
+#include "io/limits.h"
 #include "io/proto.h"
+#include "ir/calls.h"
 #include "ir/walk.h"
 
 // Moves a string out of a message. An empty one stays, so that its presence is carried.
@@ -58,6 +60,7 @@ class Reader {
   Reader(Model& model, const TensorSources& sources) : model_(model), sources_(sources) {}
 
   void read(onnx::GraphProto& proto, Graph& graph) {
+    if (scopes_.size() > kDeepestNesting) refuse_deep_nesting();
     scopes_.emplace_back();
     graph.name = TAKE(proto, name);
     for (onnx::ValueInfoProto& input : *proto.mutable_input()) {
@@ -136,6 +139,7 @@ class Reader {
   // Outputs come first, so that nodes may be in any order.
   void read_nodes(google::protobuf::RepeatedPtrField<onnx::NodeProto>& protos, Graph& graph) {
     std::vector<Node*> nodes;
+    scopes_.back().reserve(scopes_.back().size() + static_cast<size_t>(protos.size()));
     for (onnx::NodeProto& proto : protos) {
       Node& node =
           *nodes.emplace_back(graph.make_node({TAKE(proto, op_type), TAKE(proto, domain)}));
@@ -195,6 +199,9 @@ class Reader {
     if (attribute.reference.empty()) attribute.value = take_value(proto, node, attribute.name);
     if (attribute.value.index() != 0) proto.clear_type();
     attribute.carried = proto.SerializeAsString();
+    if (sources_.blobs.any_within(attribute.carried) || proto.t().data_location() != 0)
+      throw Error(text("attribute {} of {} holds a tensor that its type does not call for",
+                       quote(attribute.name), node));
     return attribute;
   }
 
@@ -261,7 +268,6 @@ class Reader {
 }  // namespace
 
 std::unique_ptr<Model> model_from_proto(onnx::ModelProto& proto, const TensorSources& sources) {
-  if (!proto.has_graph()) throw Error("it is not an ONNX model: it holds no graph");
   // Protobuf writes the imports after the graph, so a file cut there still parses.
   if (proto.opset_import().empty() && proto.ir_version() >= 3)
     throw Error("the model imports no opset", "the file may be cut short; copy it again");
@@ -282,6 +288,8 @@ std::unique_ptr<Model> model_from_proto(onnx::ModelProto& proto, const TensorSou
       throw Error(text("in function {}: {}", quote(function.name), error.what()), error.hint());
     }
   }
+  check_function_calls(*model);
+  resolve_training_data(proto, sources);
   proto.clear_ir_version();
   proto.clear_graph();
   proto.clear_functions();

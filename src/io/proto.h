@@ -50,9 +50,18 @@ void model_to_proto(const Model& model, const PlaceTensor& place, onnx::ModelPro
 /// With every tensor inline.
 void attribute_to_proto(const Attribute& attribute, onnx::AttributeProto& proto);
 
-/// ONNX's text syntax. Printing fails if the text would not read back as the same graph, and
-/// adds a warning if it only loses annotations.
+/// Training information is carried unread, but its external tensors have to move with the rest.
+/// In between, the location of each is the path of one of the model's data files.
+void resolve_training_data(onnx::ModelProto& proto, const TensorSources& sources);
+void place_training_data(const Model& model, const PlaceTensor& place, onnx::ModelProto& proto);
+
+/// Makes `proto` external.
+void refer_to(const std::string& location, uint64_t offset, uint64_t length,
+              onnx::TensorProto& proto);
+
+/// ONNX's text syntax. Printing consumes `proto`. It fails if the text would not read back as the
+/// same graph, and adds a warning if it only loses annotations.
 void parse_text(std::string_view source, onnx::ModelProto& proto);
-std::string print_text(const onnx::ModelProto& proto, std::vector<std::string>& warnings);
+std::string print_text(onnx::ModelProto& proto, std::vector<std::string>& warnings);
 
 }  // namespace graft

@@ -91,9 +91,12 @@ Tensor tensor_from_proto(onnx::TensorProto& proto, const TensorSources& sources,
   // Six-bit elements are packed in `raw_data` but not in their typed field.
   if (bit_width(dtype) == 0 || proto.has_segment() ||
       (bit_width(dtype) == 6 && !proto.has_raw_data())) {
-    if (blob)
-      proto.set_raw_data(
-          Tensor(DType::uint8, {static_cast<int64_t>(blob->length)}, blob->storage).bytes());
+    if (blob) {
+      std::string field;
+      blob->append_to(field);
+      proto.clear_raw_data();
+      proto.MergeFromString(field);
+    }
     return {dtype, shape, nullptr, origin_of(Encoding::verbatim, proto)};
   }
 
@@ -135,6 +138,19 @@ void embed_elements(const Tensor& tensor, onnx::TensorProto& proto) {
       std::memcpy(entry, &bytes[at], entry_bytes);
     }
   });
+}
+
+void refer_to(const std::string& location, uint64_t offset, uint64_t length,
+              onnx::TensorProto& proto) {
+  const auto add = [&](const char* key, const std::string& value) {
+    onnx::StringStringEntryProto& entry = *proto.add_external_data();
+    entry.set_key(key);
+    entry.set_value(value);
+  };
+  add("location", location);
+  add("offset", std::to_string(offset));
+  add("length", std::to_string(length));
+  proto.set_data_location(onnx::TensorProto::EXTERNAL);
 }
 
 void for_each_tensor(onnx::AttributeProto& attribute, const VisitTensor& visit) {

@@ -1,6 +1,7 @@
 // Builds a ModelProto from the IR.
 #include <algorithm>
 
+#include "io/limits.h"
 #include "io/proto.h"
 
 namespace graft {
@@ -67,6 +68,10 @@ class Writer {
   explicit Writer(const PlaceTensor& place) : place_(place) {}
 
   void write_graph(const Graph& graph, onnx::GraphProto& proto) const {
+    // Inlining can nest graphs more deeply than the input did.
+    size_t depth = 0;
+    for (const Node* parent = graph.parent(); parent; parent = parent->graph().parent()) ++depth;
+    if (depth > kDeepestNesting) refuse_deep_nesting();
     proto.ParseFromString(graph.carried);
     if (!graph.name.empty()) proto.set_name(graph.name);
     for (const Value* value : graph.inputs())
@@ -204,6 +209,7 @@ void model_to_proto(const Model& model, const PlaceTensor& place, onnx::ModelPro
     entry.set_key(key);
     entry.set_value(value);
   }
+  place_training_data(model, place, proto);
   const Writer writer(place);
   writer.write_graph(model.graph(), *proto.mutable_graph());
   for (const auto& function : model.functions)

@@ -5,10 +5,12 @@
 
 #include <array>
 #include <charconv>
+#include <optional>
 #include <random>
 
 #include "graft/error.h"
 #include "graft/text.h"
+#include "io/limits.h"
 
 namespace graft::wire {
 namespace {
@@ -91,6 +93,32 @@ Field read_field(pb::CodedInputStream& in, uint64_t end, uint64_t file_size) {
   throw Error(text("it is not an ONNX model: byte {} does not start a valid field", start));
 }
 
+// Calls `visit(field, body)` for each field of a message that is in memory.
+template <class Visit>
+void for_each_field(std::string_view bytes, Visit visit) {
+  pb::CodedInputStream in(reinterpret_cast<const uint8_t*>(bytes.data()),
+                          static_cast<int>(bytes.size()));
+  while (static_cast<size_t>(in.CurrentPosition()) < bytes.size()) {
+    const Field field = read_field(in, bytes.size(), UINT64_MAX);
+    visit(field, bytes.substr(static_cast<size_t>(in.CurrentPosition()), field.length));
+    in.Skip(static_cast<int>(field.length));
+  }
+}
+
+// How many graphs are nested around `to`, if `depth` are around `from`.
+size_t deeper(Message from, Message to, size_t depth) {
+  if (from == Message::attribute && to == Message::graph && ++depth > kDeepestNesting)
+    refuse_deep_nesting();
+  return depth;
+}
+
+void check_nesting(Message message, std::string_view bytes, size_t depth) {
+  for_each_field(bytes, [&](const Field& field, std::string_view body) {
+    if (const auto nested = field.is_delimited() ? follow(message, field.number()) : std::nullopt)
+      check_nesting(*nested, body, deeper(message, *nested, depth));
+  });
+}
+
 class FileStream final : public pb::CopyingInputStream {
  public:
   explicit FileStream(const File& file) : file_(file) {}
@@ -118,8 +146,7 @@ class Stripper {
   Stripper(const std::shared_ptr<const File>& file, Blobs& blobs)
       : file_(file), blobs_(blobs), stream_(*file), adaptor_(&stream_), in_(&adaptor_) {}
 
-  std::string strip(Message message, uint64_t length) {
-    if (!in_.IncrementRecursionDepth()) throw Error("its graphs are nested too deeply");
+  std::string strip(Message message, uint64_t length, size_t depth) {
     std::string out;
     // A typed field may come in several runs, and then it is not one file range.
     std::optional<Blob> blob;
@@ -128,9 +155,9 @@ class Stripper {
       const Field field = read_field(in_, end, file_->size());
       const bool large = field.is_delimited() && field.length >= kLargeBytes;
       const bool data = message == Message::tensor && holds_data(field.number());
-      if (data && blob) restore(*std::exchange(blob, std::nullopt), out);
+      if (data && blob) std::exchange(blob, std::nullopt)->append_to(out);
       if (const auto nested = large ? follow(message, field.number()) : std::nullopt) {
-        const std::string stripped = strip(*nested, field.length);
+        const std::string stripped = strip(*nested, field.length, deeper(message, *nested, depth));
         append_header(out, field.number(), stripped.size());
         out += stripped;
       } else if (data && large && !data_seen) {
@@ -148,19 +175,12 @@ class Stripper {
       append_header(out, kRawData, placeholder.size());
       out += placeholder;
     }
-    in_.DecrementRecursionDepth();
     return out;
   }
 
  private:
   static bool holds_data(uint32_t field) {
     return field == kRawData || field == kFloatData || field == kDoubleData;
-  }
-
-  static void restore(const Blob& blob, std::string& out) {
-    append_header(out, blob.field, blob.length);
-    out.resize(out.size() + blob.length);
-    blob.storage->read(0, std::span(out).last(blob.length));
   }
 
   uint64_t position() const { return static_cast<uint64_t>(in_.CurrentPosition()); }
@@ -198,11 +218,13 @@ class Pieces {
     return total;
   }
 
-  void send(ByteSink& sink) const {
-    for (const auto& [bytes, blob] : pieces_) {
-      sink.write(bytes);
-      if (blob) blob->storage->stream(0, blob->length, sink);
+  Extents extents() && {
+    Extents all;
+    for (auto& [bytes, blob] : pieces_) {
+      all.append(std::move(bytes));
+      if (blob) all.append(blob->storage, blob->length);
     }
+    return all;
   }
 
  private:
@@ -211,15 +233,10 @@ class Pieces {
 
 Pieces splice(Message message, std::string_view bytes, const Blobs& blobs) {
   Pieces out;
-  pb::CodedInputStream in(reinterpret_cast<const uint8_t*>(bytes.data()),
-                          static_cast<int>(bytes.size()));
-  while (static_cast<size_t>(in.CurrentPosition()) < bytes.size()) {
-    const Field field = read_field(in, bytes.size(), bytes.size());
-    const std::string_view body =
-        bytes.substr(static_cast<size_t>(in.CurrentPosition()), field.length);
-    in.Skip(static_cast<int>(field.length));
+  for_each_field(bytes, [&](const Field& field, std::string_view body) {
     const auto nested = follow(message, field.number());
-    if (const Blob* blob = message == Message::tensor ? blobs.find(body) : nullptr) {
+    if (const Blob* blob =
+            message == Message::tensor && field.number() == kRawData ? blobs.find(body) : nullptr) {
       append_header(out.tail(), blob->field, blob->length);
       out.add(blob);
     } else if (nested && blobs.any_within(body)) {
@@ -230,16 +247,21 @@ Pieces splice(Message message, std::string_view bytes, const Blobs& blobs) {
       field.append_header_to(out.tail());
       out.tail() += body;
     }
-  }
+  });
   return out;
 }
 
 }  // namespace
 
-Blobs::Blobs() {
-  // Random, so that no tensor's real bytes can be taken for a placeholder.
+void Blob::append_to(std::string& out) const {
+  append_header(out, field, length);
+  out.resize(out.size() + length);
+  storage->read(0, std::span(out).last(length));
+}
+
+std::string make_nonce() {
   std::random_device random;
-  nonce_ = text("~{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+  return text("~{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
 }
 
 std::string Blobs::add(Blob blob) {
@@ -268,11 +290,16 @@ std::string read_without_weights(const std::shared_ptr<const File>& file, Blobs&
   if (file->size() > kLargestMessage)
     throw Error("it is not an ONNX model: protobuf stops at 2 GiB, and this file is larger",
                 "a model of that size keeps its weights in a data file; name the small .onnx file");
-  return Stripper(file, blobs).strip(Message::model, file->size());
+  return Stripper(file, blobs).strip(Message::model, file->size(), 0);
 }
 
-void write_with_weights(std::string_view serialized, const Blobs& blobs, ByteSink& sink) {
-  splice(Message::model, serialized, blobs).send(sink);
+void check_nesting(std::string_view serialized) { check_nesting(Message::model, serialized, 0); }
+
+Extents with_weights(std::string serialized, const Blobs& blobs) {
+  if (blobs.total_bytes() > 0) return splice(Message::model, serialized, blobs).extents();
+  Extents whole;
+  whole.append(std::move(serialized));
+  return whole;
 }
 
 }  // namespace graft::wire

@@ -1,13 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "ir/storage.h"
+#include "io/extents.h"
 
 // Large tensors never pass through protobuf. On the way in their bytes are stepped over, on the
 // way out they are spliced in, and in between a short placeholder stands in their `raw_data`.
@@ -26,13 +24,17 @@ struct Blob {
   std::shared_ptr<const Storage> storage;
   uint64_t length = 0;
   uint32_t field = kRawData;
+
+  /// Appends the serialized field, which loads it.
+  void append_to(std::string& out) const;
 };
+
+/// Random text, so that nothing in a model can be taken for a placeholder.
+std::string make_nonce();
 
 /// The tensor bytes that placeholders stand for.
 class Blobs {
  public:
-  Blobs();
-
   /// Returns the placeholder.
   std::string add(Blob blob);
   /// Null if `raw_data` is not one of these placeholders.
@@ -41,14 +43,17 @@ class Blobs {
   uint64_t total_bytes() const;
 
  private:
-  std::string nonce_;
+  std::string nonce_ = make_nonce();
   std::vector<Blob> blobs_;
 };
 
 /// The `ModelProto` in `file`, with placeholders for its large tensors.
 std::string read_without_weights(const std::shared_ptr<const File>& file, Blobs& blobs);
 
-/// Sends a serialized `ModelProto` to `sink` with its placeholders filled in.
-void write_with_weights(std::string_view serialized, const Blobs& blobs, ByteSink& sink);
+/// Throws if a serialized `ModelProto` nests its graphs too deeply, or is malformed on the way.
+void check_nesting(std::string_view serialized);
+
+/// A serialized `ModelProto` with its placeholders filled in.
+Extents with_weights(std::string serialized, const Blobs& blobs);
 
 }  // namespace graft::wire

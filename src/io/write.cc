@@ -4,11 +4,13 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <set>
 
 #include "graft/error.h"
 #include "graft/io.h"
 #include "graft/text.h"
 #include "io/encoded_model.h"
+#include "io/input_files.h"
 #include "io/staged_file.h"
 
 namespace graft {
@@ -16,37 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Beyond this many, staged files give up their descriptors.
-constexpr size_t kMostFilesKeptOpen = 64;
-
 bool is_taken(const fs::path& path) { return ::access(path.c_str(), F_OK) == 0; }
-
-// Through a link, replacing the output's name would leave the input as it is.
-bool replaces_input(const Model& model, const fs::path& path) {
-  const auto resolved = [](const fs::path& file) {
-    return fs::weakly_canonical(fs::absolute(file).parent_path()) / file.filename();
-  };
-  return model.file && resolved(model.file->path()) == resolved(path);
-}
-
-void protect_input(const Model& model, const fs::path& path,
-                   const std::vector<std::string>& outputs) {
-  const bool in_place = replaces_input(model, path);
-  for (const std::string& output : outputs) {
-    if (!is_taken(output) || (in_place && output != path)) continue;
-    const auto is_output = [&](const auto& file) {
-      // Removing one of several names of a file loses nothing.
-      return file && file->is_at(output) &&
-             (!fs::is_symlink(output) ||
-              fs::weakly_canonical(fs::absolute(file->path()).parent_path()) ==
-                  fs::weakly_canonical(fs::absolute(output).parent_path()));
-    };
-    if (std::ranges::any_of(model.data_files, is_output) ||
-        (output != path && is_output(model.file)))
-      throw Error(text("{}: writing it would destroy a file that the input needs", output),
-                  "choose another name for the output");
-  }
-}
 
 class ModelWriter {
  public:
@@ -54,94 +26,132 @@ class ModelWriter {
       : model_(model),
         path_(std::move(path)),
         options_(options),
-        encoded_(model, path_.filename(), options),
-        total_(encoded_.message_size()) {}
+        encoded_(model, path_, options),
+        in_place_(replaces_input(model, path_)),
+        result_{{path_}, encoded_.message().size(), encoded_.warnings()} {
+    for (const DataLayout::DataFile& file : encoded_.data_files()) {
+      result_.files.push_back(path_.parent_path() / file.location);
+      result_.bytes += file.contents.size();
+    }
+  }
 
   WriteResult write() {
-    WriteResult result{{path_}, 0, encoded_.warnings()};
-    for (const DataLayout::DataFile& file : encoded_.data_files()) {
-      result.files.push_back(path_.parent_path() / file.location);
-      total_ += file.size;
+    protect_input(model_, result_.files, options_.reuse_weights);
+    durable_ = std::ranges::any_of(result_.files, is_taken);
+    for (const std::string& file : result_.files) folders_.create_for(file);
+    stage();
+    // The last chance to cancel.
+    if (options_.progress) options_.progress(result_.bytes, result_.bytes);
+
+    const auto lock = defer_signals();
+    if (is_taken(path_) && std::ranges::any_of(data_paths(), is_taken)) {
+      publish_over_old_data();
+    } else {
+      publish();
+      sweep();
     }
-    protect_input(model_, path_, result.files);
-    durable_ = std::ranges::any_of(result.files, is_taken);
-    for (const std::string& file : result.files) folders_.create_for(file);
-
-    for (const DataLayout::DataFile& file : encoded_.data_files()) stage(file);
-    StagedFile message(path_, counter());
-    stage(encoded_, message);
-    result.bytes = done_;
-
-    const bool swaps_data =
-        is_taken(path_) && std::any_of(result.files.begin() + 1, result.files.end(), is_taken);
-    const std::vector<fs::path> bridge = swaps_data ? publish_bridge() : std::vector<fs::path>();
-    for (StagedFile& file : data_) file.publish();
-    if (durable_) sync_folder_of(path_);
-    message.publish();
-    if (durable_) sync_folder_of(path_);
-    for (const fs::path& name : bridge) ::unlink(name.c_str());
-    if (options_.progress) options_.progress(total_, total_);
-    return result;
+    return result_;
   }
 
  private:
-  StagedFile::Progress counter() {
-    return [this](uint64_t count) {
-      done_ += count;
-      if (options_.progress && done_ < total_) options_.progress(done_, total_);
+  std::span<const std::string> data_paths() const { return std::span(result_.files).subspan(1); }
+
+  // All hidden names are the model file's, so that the next run finds any that this one leaves.
+  fs::path hidden_beside(const fs::path& file) const {
+    return hidden_sibling(file.parent_path() / path_.filename());
+  }
+
+  void stage() {
+    uint64_t done = 0;
+    const CountBytes count = [&](uint64_t bytes) {
+      done += bytes;
+      if (options_.progress && done < result_.bytes) options_.progress(done, result_.bytes);
     };
-  }
-
-  void stage(const DataLayout::DataFile& layout) {
-    StagedFile& file = data_.emplace_back(path_.parent_path() / layout.location, counter());
-    file.reserve(layout.size);
-    for (const auto& [tensor, offset] : layout.entries) {
-      file.write(std::string(offset - file.size(), '\0'));
-      tensor.storage()->stream(0, tensor.byte_size(), file);
+    message_.emplace(path_, hidden_beside(path_));
+    for (const std::string& path : data_paths()) {
+      const Extents& contents = encoded_.data_files()[data_.size()].contents;
+      data_.emplace_back(path, hidden_beside(path)).fill(contents, durable_, count);
+      if (data_.size() > kMostFilesKeptOpen) data_.back().park();
     }
-    file.finish(durable_);
-    if (data_.size() > kMostFilesKeptOpen) file.park();
+    message_->fill(encoded_.message(), durable_, count);
   }
 
-  void stage(const EncodedModel& encoded, StagedFile& file) const {
-    file.reserve(encoded.message_size());
-    encoded.send_message(file);
-    file.finish(durable_);
+  void publish() {
+    std::deque<Temporary> added;
+    for (const std::string& path : data_paths())
+      if (!is_taken(path)) added.emplace_back(path);
+    for (StagedFile& file : data_) file.publish();
+    if (!data_.empty()) sync_names();
+    message_->publish();
+    for (Temporary& file : added) file.keep();
+    sync_names();
   }
 
   // Two files cannot be replaced in one step. So the model is first switched to the new data
-  // under hidden names, which frees the real names. Returns the hidden ones.
-  std::vector<fs::path> publish_bridge() {
-    std::map<std::string, fs::path> locations;
-    for (const DataLayout::DataFile& file : encoded_.data_files())
-      locations[file.location] = hidden_sibling(file.location);
-    StagedFile message(path_);
-    const auto relocate = [&](const std::string& location) {
-      return locations.at(location).string();
-    };
-    stage(EncodedModel(model_, path_.filename(), options_, relocate), message);
-
-    std::vector<fs::path> names;
+  // under hidden names, which frees the real ones.
+  void publish_over_old_data() {
+    std::map<std::string, std::string> relocations;
+    std::deque<Temporary> hidden;
     for (size_t i = 0; i < data_.size(); ++i) {
-      names.push_back(path_.parent_path() / locations.at(encoded_.data_files()[i].location));
-      // Without hard links there is no bridge, and the two renames follow each other directly.
-      if (!data_[i].link_as(names.back())) return names;
+      const DataLayout::DataFile& file = encoded_.data_files()[i];
+      relocations[file.location] = hidden_beside(file.location);
+      const fs::path name = path_.parent_path() / relocations[file.location];
+      hidden.emplace_back(name);
+      if (!data_[i].link_as(name)) write_now(name, file.contents);
     }
-    sync_folder_of(path_);
-    message.publish();
-    sync_folder_of(path_);
-    return names;
+    sync_names();
+    write_now(path_, EncodedModel(model_, path_, options_, relocations).message());
+    for (Temporary& file : hidden) file.keep();
+    sync_names();
+
+    try {
+      publish();
+      sweep();
+    } catch (const Error& error) {
+      result_.files.resize(1);
+      for (const Temporary& file : hidden) result_.files.push_back(file.path());
+      result_.warnings.push_back(text("{}. The model is whole, but its data is in {}", error.what(),
+                                      hidden.front().path().string()));
+    }
+  }
+
+  void write_now(const fs::path& path, const Extents& contents) const {
+    StagedFile file(path, hidden_beside(path));
+    file.fill(contents, true);
+    file.publish();
+  }
+
+  // The model's name, in each folder that is written to.
+  std::set<fs::path> places() const {
+    std::set<fs::path> all;
+    for (const fs::path file : result_.files) all.insert(file.parent_path() / path_.filename());
+    return all;
+  }
+
+  void sync_names() const {
+    if (!durable_) return;
+    for (const fs::path& place : places()) sync_folder_of(place);
+  }
+
+  void sweep() const {
+    const auto input_needs = [&](const fs::path& leftover) {
+      return !in_place_ && std::ranges::any_of(model_.data_files, [&](const auto& file) {
+        return file->is_at(leftover);
+      });
+    };
+    for (const fs::path& place : places()) remove_leftovers(place, input_needs);
   }
 
   const Model& model_;
   fs::path path_;
   const WriteOptions& options_;
   EncodedModel encoded_;
+  bool in_place_;
+  WriteResult result_;
+  bool durable_ = false;
   NewFolders folders_;
   std::deque<StagedFile> data_;
-  uint64_t total_;
-  uint64_t done_ = 0;
-  bool durable_ = false;
+  std::optional<StagedFile> message_;
 };
 
 }  // namespace

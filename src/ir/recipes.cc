@@ -29,21 +29,24 @@ class Rows final : public Storage {
   };
 
   explicit Rows(std::vector<Run> runs) : runs_(std::move(runs)) {
+    uint64_t wanted = 0;
     for (const Run& run : runs_) {
       row_bytes_ += run.length;
       widest_source_ = std::max(widest_source_, run.source_row_bytes);
       depth_ = std::max(depth_, run.source->depth() + 1);
+      if (run.source->chunk_bytes() > kChunkBytes) wanted += run.source->chunk_bytes();
     }
+    chunk_bytes_ = std::clamp(wanted, kChunkBytes, kStripBytes);
   }
 
   void read(uint64_t offset, std::span<char> out) const override {
-    std::string block;
+    const uint64_t block_bytes = std::max(4 * kChunkBytes, chunk_bytes_);
     while (!out.empty()) {
       const uint64_t column = offset % row_bytes_;
-      const uint64_t rows = std::min(out.size() / row_bytes_, 4 * kChunkBytes / widest_source_);
+      const uint64_t rows = std::min(out.size() / row_bytes_, block_bytes / widest_source_);
       uint64_t done = rows * row_bytes_;
       if (column == 0 && rows > 1) {
-        read_rows(offset / row_bytes_, rows, out.data(), block);
+        read_rows(offset / row_bytes_, rows, out.data());
       } else {
         done = std::min<uint64_t>(out.size(), row_bytes_ - column);
         for_each_piece(offset, done,
@@ -59,8 +62,8 @@ class Rows final : public Storage {
 
   void stream(uint64_t offset, uint64_t length, ByteSink& sink) const override {
     if (length == 0) return;
-    if (row_bytes_ < kChunkBytes) {
-      stream_in_chunks(offset, length, kChunkBytes / row_bytes_ * row_bytes_, sink);
+    if (row_bytes_ < kChunkBytes || (length > row_bytes_ && chunk_bytes_ > 2 * row_bytes_)) {
+      stream_in_chunks(offset, length, chunk_bytes_ / row_bytes_ * row_bytes_, sink);
       return;
     }
     for_each_piece(offset, length, [&](const Run& run, uint64_t from, uint64_t count) {
@@ -77,13 +80,15 @@ class Rows final : public Storage {
   }
 
   int depth() const override { return depth_; }
+  uint64_t chunk_bytes() const override { return chunk_bytes_; }
 
  private:
   // One read per source, where row by row would be thousands.
-  void read_rows(uint64_t first, uint64_t count, char* out, std::string& block) const {
+  void read_rows(uint64_t first, uint64_t count, char* out) const {
+    const auto block = std::make_unique_for_overwrite<char[]>(count * widest_source_);
     for (const Run& run : runs_) {
-      block.resize(count * run.source_row_bytes);
-      if (!block.empty()) run.source->read(first * run.source_row_bytes, block);
+      if (run.length == 0) continue;
+      run.source->read(first * run.source_row_bytes, {block.get(), count * run.source_row_bytes});
       for (uint64_t row = 0; row < count; ++row)
         std::memcpy(out + row * row_bytes_, &block[row * run.source_row_bytes + run.start],
                     run.length);
@@ -108,6 +113,7 @@ class Rows final : public Storage {
   std::vector<Run> runs_;
   uint64_t row_bytes_ = 0;
   uint64_t widest_source_ = 1;
+  uint64_t chunk_bytes_;
   int depth_ = 0;
 };
 

@@ -44,11 +44,11 @@ void Storage::stream(uint64_t offset, uint64_t length, ByteSink& sink) const {
 
 void Storage::stream_in_chunks(uint64_t offset, uint64_t length, uint64_t chunk,
                                ByteSink& sink) const {
-  std::string buffer;
-  for (uint64_t done = 0; done < length; done += buffer.size()) {
-    buffer.resize(std::min(chunk, length - done));
-    read(offset + done, buffer);
-    sink.write(buffer);
+  const auto buffer = std::make_unique_for_overwrite<char[]>(std::min(chunk, length));
+  for (uint64_t done = 0; done < length; done += chunk) {
+    const uint64_t count = std::min(chunk, length - done);
+    read(offset + done, {buffer.get(), count});
+    sink.write({buffer.get(), count});
   }
 }
 

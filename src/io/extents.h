@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/storage.h"
+
+namespace graft {
+
+/// Bytes, and their place in a file that is to be written.
+struct Extent {
+  std::shared_ptr<const Storage> storage;
+  uint64_t offset;
+  uint64_t length;
+};
+
+/// The extents of a file, in order. The gaps between them hold zeros.
+class Extents {
+ public:
+  void append(std::shared_ptr<const Storage> storage, uint64_t length, uint64_t alignment = 1);
+  void append(std::string bytes);
+
+  const std::vector<Extent>& list() const { return list_; }
+  uint64_t size() const { return list_.empty() ? 0 : list_.back().offset + list_.back().length; }
+
+ private:
+  std::vector<Extent> list_;
+};
+
+/// Told on the calling thread how many more bytes are written. It may throw to cancel.
+using CountBytes = std::function<void(uint64_t)>;
+
+/// Fills the empty file `fd`, which errors call `name`. The kernel copies file ranges, and a
+/// second thread computes large recipes meanwhile.
+void write_extents(const Extents& extents, int fd, const std::string& name,
+                   const CountBytes& count);
+
+}  // namespace graft
