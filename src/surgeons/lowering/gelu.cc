@@ -1,0 +1,67 @@
+#include <numbers>
+
+#include "surgeons/lowering/lowering.h"
+
+namespace graft {
+namespace lowering {
+namespace {
+
+constexpr int64_t kGeluSince = 20;
+
+// From -1 to 1, as x goes from minus to plus infinity.
+const Value* gate_of(Edit& edit, const Value* x, DType dtype, bool by_tanh) {
+  using namespace std::numbers;
+  if (!by_tanh) return edit.op("Erf", {edit.op("Div", {x, edit.scalar(dtype, sqrt2)})});
+  const Value* cube = edit.op("Pow", {x, edit.scalar(dtype, 3)});
+  const Value* sum = edit.op("Add", {x, edit.op("Mul", {cube, edit.scalar(dtype, 0.044715)})});
+  return edit.op("Tanh", {edit.op("Mul", {sum, edit.scalar(dtype, sqrt2 * inv_sqrtpi)})});
+}
+
+}  // namespace
+
+Outcome gelu(Match& m, Edit& edit) {
+  const Node& node = m.root();
+  GRAFT_TRY(m.prove_attributes_among(node, {}));
+  GRAFT_TRY(prove_inputs(m, {0}, node.is(ms("Gelu")) ? 1 : 2));
+  const Value* x = node.input(1) ? edit.op("Add", {node.input(0), node.input(1)}) : node.input(0);
+  const bool by_tanh = node.is(ms("FastGelu"));
+  if (m.opset() >= kGeluSince) {
+    Attributes attributes;
+    if (by_tanh) attributes.push_back({"approximate", std::string("tanh")});
+    return replace_outputs(m, edit, {edit.op("Gelu", {x}, std::move(attributes))});
+  }
+  DType dtype = {};
+  GRAFT_TRY(read_float_type(m, {0, 1}, dtype));
+  const Value* gate = edit.op("Add", {gate_of(edit, x, dtype, by_tanh), edit.scalar(dtype, 1)});
+  // Halved first, so that the product cannot overflow.
+  const Value* half = edit.op("Mul", {x, edit.scalar(dtype, 0.5)});
+  return replace_outputs(m, edit, {edit.op("Mul", {half, gate})});
+}
+
+Outcome quick_gelu(Match& m, Edit& edit) {
+  const Node& node = m.root();
+  GRAFT_TRY(m.prove_attributes_among(node, {"alpha"}));
+  GRAFT_TRY(prove_inputs(m, {0}, 1));
+  const Value* x = node.input(0);
+  const Value* logit = x;
+  if (const float alpha = node.float_or("alpha", 1.702F); alpha != 1) {
+    DType dtype = {};
+    GRAFT_TRY(read_float_type(m, {0}, dtype));
+    logit = edit.op("Mul", {x, edit.scalar(dtype, alpha)});
+  }
+  return replace_outputs(m, edit, {edit.op("Mul", {x, edit.op("Sigmoid", {logit})})});
+}
+
+}  // namespace lowering
+
+namespace surgeons {
+
+Surgeon decompose_quick_gelu() {
+  return {.name = "DecomposeQuickGelu",
+          .summary = "Spells out QuickGelu as x * Sigmoid(alpha * x).",
+          .declines = {"malformed", "unproven"},
+          .run = lowering::each_of({{ms("QuickGelu"), lowering::quick_gelu}})};
+}
+
+}  // namespace surgeons
+}  // namespace graft

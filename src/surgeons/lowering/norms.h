@@ -1,0 +1,24 @@
+#pragma once
+
+#include "surgeons/lowering/lowering.h"
+
+namespace graft::lowering {
+
+/// A layer or RMS norm, in whichever operator it came.
+struct Norm {
+  /// For a skip norm, the sum.
+  const Value* x;
+  const Value* gamma;
+  const Value* beta;
+  /// Of `x`, and of `gamma` and the result.
+  DType dtype;
+  DType result_dtype;
+  int64_t axis;
+  float epsilon;
+  bool subtracts_mean;
+};
+
+/// Reads the node that is lowered, and stages the sum of a skip norm.
+Outcome read_norm(Match& m, Edit& edit, Norm& norm);
+
+}  // namespace graft::lowering
