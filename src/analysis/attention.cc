@@ -80,8 +80,6 @@ bool peel_cache(Analysis& analysis, Heads& heads, Cache& cache) {
   return true;
 }
 
-}  // namespace
-
 Outcome read_attention_operator(Analysis& analysis, const Node& node, Attention& attention) {
   GRAFT_TRY(check_form(node));
   const bool standard = node.is("Attention");
@@ -118,15 +116,11 @@ Outcome read_attention_operator(Analysis& analysis, const Node& node, Attention&
   return Outcome::ok();
 }
 
+}  // namespace
+
 Outcome read_attention(Analysis& analysis, const Node& last, Attention& attention) {
   GRAFT_TRY(last.is("MatMul") ? read_spelled_attention(analysis, last, attention)
                               : read_attention_operator(analysis, last, attention));
-  // Without a past input, the operator's own triangle starts at the first key, not after the past.
-  if (Attention peeled = attention; !attention.has_cache() && !attention.scores.causal &&
-                                    peel_cache(analysis, peeled.key, peeled.key_cache) &&
-                                    peel_cache(analysis, peeled.value, peeled.value_cache))
-    attention = std::move(peeled);
-
   const HeadSizes& query = attention.query.sizes;
   const HeadSizes& key = attention.key.sizes;
   if (key.heads != attention.value.sizes.heads || query.heads % key.heads != 0 ||
@@ -147,6 +141,17 @@ Outcome read_attention(Analysis& analysis, const Node& last, Attention& attentio
   attention.scores.queries = query.tokens;
   attention.scores.keys = attention.past_length + key.tokens;
   return Outcome::ok();
+}
+
+void absorb_joined_cache(Analysis& analysis, Attention& attention) {
+  // Without a past input, the operator's own triangle starts at the first key, not after the past.
+  if (attention.has_cache() || attention.scores.causal) return;
+  Attention peeled = attention;
+  if (!peel_cache(analysis, peeled.key, peeled.key_cache) ||
+      !peel_cache(analysis, peeled.value, peeled.value_cache))
+    return;
+  peeled.past_length = (*analysis.shape(peeled.key_cache.past))[2];
+  attention = std::move(peeled);
 }
 
 }  // namespace graft

@@ -48,8 +48,11 @@ struct Attention {
 /// one. Declines as "unsupported-form", "used-elsewhere" or "unproven".
 Outcome read_attention(Analysis& analysis, const Node& last, Attention& attention);
 
-/// The two halves of that. They leave a cache that is joined outside to `read_attention`.
-Outcome read_attention_operator(Analysis& analysis, const Node& node, Attention& attention);
+/// Where keys and values are a past joined with new tokens in front of the attention, makes
+/// that its cache.
+void absorb_joined_cache(Analysis& analysis, Attention& attention);
+
+/// The part of `read_attention` for a `MatMul`.
 Outcome read_spelled_attention(Analysis& analysis, const Node& product, Attention& attention);
 
 }  // namespace graft

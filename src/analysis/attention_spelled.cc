@@ -107,12 +107,11 @@ class SpelledReader {
         attention_.scores.terms.push_back({node.input(1 - slot), MaskTerm::Kind::added});
       } else if (node.is("Where") && may_mask) {
         slot = analysis_.scalar(node.input(1)) ? 2 : 1;
-        if (const auto fill = analysis_.scalar(node.input(3 - slot));
-            !fill || !(*fill <= kMaskingScore))
-          break;
+        const std::optional<double> fill = analysis_.scalar(node.input(3 - slot));
+        if (!fill || !(*fill <= kMaskingScore)) break;
         masks_.push_back(&node);
         attention_.scores.terms.push_back(
-            {node.input(0), slot == 1 ? MaskTerm::Kind::keeps : MaskTerm::Kind::drops});
+            {node.input(0), slot == 1 ? MaskTerm::Kind::keeps : MaskTerm::Kind::drops, *fill});
       } else if (node.is("Max") && node.input_count() == 2 && may_mask) {
         // A floor at the lowest finite number only keeps a sum of masks from overflowing.
         const auto floor = analysis_.scalar(node.input(1));
@@ -141,27 +140,24 @@ class SpelledReader {
     return sizes.heads > 0 ? std::optional(sizes) : std::nullopt;
   }
 
-  Element element_of(const Value* value, const HeadSizes& sizes, bool transposed) const {
-    Shape index = sizes.variables();
-    if (transposed) std::swap(index[2], index[3]);
+  Element element_of(const Value* value, const HeadSizes& sizes, HeadLayout layout) const {
+    Shape index = sizes.index(layout, sizes.variables());
     if (analysis_.shape(value)->size() == 3)
       index = {index[0] * sizes.heads + index[1], index[2], index[3]};
     return {value, index};
   }
 
-  Outcome read_operand(const Value* value, const HeadSizes& sizes, bool transposed,
+  Outcome read_operand(const Value* value, const HeadSizes& sizes, HeadLayout layout,
                        LookThrough through, Heads& heads) const {
-    Shape shape = sizes.shape(HeadLayout::by_head);
-    if (transposed) std::swap(shape[2], shape[3]);
+    Shape shape = sizes.shape(layout);
     const Shape* own = analysis_.shape(value);
     if (own && own->size() == 3) shape = {shape[0] * shape[1], shape[2], shape[3]};
     // One key head may also be shared by broadcasting.
     HeadSizes held = sizes;
     if (own && own->size() == 4 && (*own)[1] == 1) shape[1] = held.heads = 1;
-    const auto found =
-        own && *own == shape
-            ? trace_heads(analysis_, element_of(value, held, transposed), held, through)
-            : std::nullopt;
+    const auto found = own && *own == shape
+                           ? trace_heads(analysis_, element_of(value, held, layout), held, through)
+                           : std::nullopt;
     if (!found)
       return Outcome::declined(
           "unproven", text("{} ({}) is not proved to be heads of shape {}: {}", value,
@@ -183,11 +179,12 @@ class SpelledReader {
                analysis_.type(scores.input(0)), analysis_.explain_unknown(scores.output())));
     const HeadSizes key{query->batch, query->heads, keys->back(), query->size};
     const HeadSizes value{query->batch, query->heads, keys->back(), *values->back().value()};
-    GRAFT_TRY(read_operand(scores.input(0), *query, false, LookThrough::moves_and_scaling,
-                           attention_.query));
-    GRAFT_TRY(
-        read_operand(scores.input(1), key, true, LookThrough::moves_and_scaling, attention_.key));
-    GRAFT_TRY(read_operand(product_.input(1), value, false, LookThrough::moves, attention_.value));
+    GRAFT_TRY(read_operand(scores.input(0), *query, HeadLayout::by_head,
+                           LookThrough::moves_and_scaling, attention_.query));
+    GRAFT_TRY(read_operand(scores.input(1), key, HeadLayout::transposed,
+                           LookThrough::moves_and_scaling, attention_.key));
+    GRAFT_TRY(read_operand(product_.input(1), value, HeadLayout::by_head, LookThrough::moves,
+                           attention_.value));
     if (attention_.query.sizes.heads != query->heads) return unsupported(scores.input(0));
 
     // No mask may widen the scores, or tell the rows of a merged batch and head axis apart.
@@ -207,7 +204,8 @@ class SpelledReader {
     }
     if (!has_rows(result)) return unsupported(product_.output());
     attention_.scale = factor_ * attention_.query.factor * attention_.key.factor;
-    attention_.output = element_of(product_.output(), attention_.output_sizes(), false);
+    attention_.output =
+        element_of(product_.output(), attention_.output_sizes(), HeadLayout::by_head);
     return Outcome::ok();
   }
 

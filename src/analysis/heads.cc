@@ -16,9 +16,10 @@ std::optional<Heads> recognize(Analysis& analysis, const Element& element, const
                                const Shape& variables) {
   const Shape* shape = analysis.shape(element.value);
   if (!shape || shape->size() < 3) return std::nullopt;
-  for (const HeadLayout layout : {HeadLayout::merged, HeadLayout::by_token, HeadLayout::by_head}) {
+  for (const HeadLayout layout :
+       {HeadLayout::merged, HeadLayout::by_token, HeadLayout::by_head, HeadLayout::transposed}) {
     HeadSizes sizes = wanted;
-    sizes.heads = (*shape)[layout == HeadLayout::by_head ? 1 : 2].value().value_or(0);
+    sizes.heads = (*shape)[layout <= HeadLayout::by_head ? 1 : 2].value().value_or(0);
     if (layout == HeadLayout::merged) sizes.heads /= wanted.size;
     if (sizes.heads <= 0 || wanted.heads % sizes.heads != 0 || *shape != sizes.shape(layout))
       continue;
@@ -47,18 +48,21 @@ std::optional<Element> step_through_scaling(Analysis& analysis, const Element& e
 
 Shape HeadSizes::shape(HeadLayout layout) const {
   if (layout == HeadLayout::merged) return {batch, tokens, Dim(heads) * size};
-  return layout == HeadLayout::by_token ? Shape{batch, tokens, heads, size}
-                                        : Shape{batch, heads, tokens, size};
+  return index(layout, {batch, heads, tokens, size});
 }
 
-Shape HeadSizes::variables() const { return free_index(shape(HeadLayout::by_head)); }
+int64_t HeadSizes::token_axis(HeadLayout layout) {
+  if (layout == HeadLayout::transposed) return 3;
+  return layout == HeadLayout::by_head ? 2 : 1;
+}
 
-Shape HeadSizes::index(HeadLayout layout, const Shape& variables) const {
+Shape HeadSizes::variables() const { return free_index({batch, heads, tokens, size}); }
+
+Shape HeadSizes::index(HeadLayout layout, Shape variables) const {
   if (layout == HeadLayout::merged)
     return {variables[0], variables[2], variables[1] * size + variables[3]};
-  return layout == HeadLayout::by_token
-             ? Shape{variables[0], variables[2], variables[1], variables[3]}
-             : variables;
+  std::swap(variables[2], variables[static_cast<size_t>(token_axis(layout))]);
+  return variables;
 }
 
 std::optional<std::pair<size_t, double>> scaling_of(Analysis& analysis, const Node& node) {

@@ -9,9 +9,10 @@ namespace graft {
 
 /// The ways in which a tensor can hold `heads` vectors of `size` for each token of each row.
 enum class HeadLayout : uint8_t {
-  by_head,   ///< [batch, heads, tokens, size]
-  by_token,  ///< [batch, tokens, heads, size]
-  merged,    ///< [batch, tokens, heads * size]
+  transposed,  ///< [batch, heads, size, tokens]
+  by_head,     ///< [batch, heads, tokens, size]
+  by_token,    ///< [batch, tokens, heads, size]
+  merged,      ///< [batch, tokens, heads * size]
 };
 
 struct HeadSizes {
@@ -21,10 +22,12 @@ struct HeadSizes {
   int64_t size = 0;
 
   Shape shape(HeadLayout layout) const;
+  /// Where the layout has its tokens.
+  static int64_t token_axis(HeadLayout layout);
   /// Variables for batch, head, token and place in the vector.
   Shape variables() const;
   /// The index that those four make in a layout.
-  Shape index(HeadLayout layout, const Shape& variables) const;
+  Shape index(HeadLayout layout, Shape variables) const;
 };
 
 struct Heads {

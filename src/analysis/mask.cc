@@ -107,7 +107,7 @@ class MaskReader final : public Pointwise {
   Outcome apply_terms(const MaskedScores& scores, const World& world, bool& visible) {
     world_ = world;
     enter_world(text("{} {} {}", world.key_is_real, world.slots, world.tokens));
-    for (const auto& [value, kind] : scores.terms) {
+    for (const auto& [value, kind, fill] : scores.terms) {
       const auto element = broadcast_element(analysis(), value, index_, shape_);
       if (!element)
         return Outcome::declined(

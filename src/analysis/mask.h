@@ -18,6 +18,8 @@ struct MaskTerm {
 
   const Value* value;
   Kind kind;
+  /// Of a boolean term: the score that a hidden key gets instead of its own.
+  double fill = kMaskingScore;
 };
 
 struct MaskedScores {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graft/model.h"
+
 namespace graft {
 namespace {
 
@@ -18,6 +20,7 @@ struct Gap {
 
 constexpr Gap kGaps[] = {
     {"cpu", {}, kBf16},
+    {"cpu", "BiasGelu", kF16},
     {"cpu", "PackedMultiHeadAttention", {}},
     {"cuda", "GroupQueryAttention", kF32},
     {"cuda", "QMoE", kF32},
@@ -78,6 +81,16 @@ const RuntimeOp* find_runtime_op(OpId op) {
   };
   const auto found = std::ranges::find(ops, op, &RuntimeOp::op);
   return found == ops.end() ? nullptr : &*found;
+}
+
+const RuntimeOp* find_runtime_op(const Node& node) {
+  static const RuntimeOp early{"LayerNormalization",
+                               3,
+                               3,
+                               {"axis", "epsilon", "stash_type"},
+                               {kF32, kF16, kBf16, DType::float64}};
+  return node.is(early.op) && node.graph().opsets().version() < 17 ? &early
+                                                                   : find_runtime_op(node.op());
 }
 
 bool provider_runs(std::string_view provider, OpId op, DType dtype) {

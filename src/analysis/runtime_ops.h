@@ -65,6 +65,8 @@ struct RuntimeOp {
 
 /// Null for a standard or an unknown operator.
 const RuntimeOp* find_runtime_op(OpId op);
+/// The same for a node, whose opset decides whether LayerNormalization is ONNX's or the runtime's.
+const RuntimeOp* find_runtime_op(const Node& node);
 
 /// Whether a provider, by its short name, can run the operator. True if none is named.
 bool provider_runs(std::string_view provider, OpId op, DType dtype);

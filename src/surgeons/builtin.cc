@@ -3,6 +3,8 @@
 namespace graft {
 namespace surgeons {
 
+Surgeon fuse_rotary_embedding();
+Surgeon fuse_attention();
 Surgeon attention_to_group_query_attention();
 Surgeon pack_qkv_for_group_query_attention();
 Surgeon fuse_skip_layer_normalization();
@@ -22,6 +24,8 @@ const Registry& Registry::builtin() {
     using namespace surgeons;
     Registry all;
     for (const auto factory : {
+             fuse_rotary_embedding,
+             fuse_attention,
              attention_to_group_query_attention,
              pack_qkv_for_group_query_attention,
              fuse_skip_layer_normalization,

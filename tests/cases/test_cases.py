@@ -1,3 +1,4 @@
+import copy
 import functools
 import json
 from pathlib import Path
@@ -7,7 +8,7 @@ import onnx.reference
 import pytest
 from case import Case
 from render import render
-from support import apply, assert_same, graft, run
+from support import all_nodes, apply, assert_same, graft, run
 
 HERE = Path(__file__).parent
 PATHS = sorted(HERE.glob("*/*.onnxtxt"))
@@ -22,9 +23,21 @@ def surgeons():
     return {s["name"]: s for s in json.loads(graft("list", "--json").stdout)["surgeons"]}
 
 
+def check_model(model, full):
+    """ONNX Runtime keeps a few operators in the default domain, where the checker refuses them."""
+    model = copy.deepcopy(model)
+    opset = next((entry.version for entry in model.opset_import if not entry.domain), 0)
+    foreign = {"SimplifiedLayerNormalization", *(["LayerNormalization"] if opset < 17 else [])}
+    for node in all_nodes(model):
+        if not node.domain and node.op_type in foreign:
+            node.domain = "runtime"
+    model.opset_import.add(domain="runtime", version=1)
+    onnx.checker.check_model(model, full_check=full)
+
+
 def passes_checker(model, full):
     try:
-        onnx.checker.check_model(model, full_check=full)
+        check_model(model, full)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
         return False
     return True
@@ -81,7 +94,7 @@ def test_case(path, tmp_path, request):
 
     for full in (False, True):
         if passes_checker(before, full):
-            onnx.checker.check_model(after, full_check=full)
+            check_model(after, full)
     if not case.get("once"):
         again, _ = apply(after, tmp_path / "again", *case.flags())
         assert again == after, "a second run changes it"

@@ -16,6 +16,10 @@ Var spelled_attention(Pattern& p) {
 
 const Value* in_layout(Edit& edit, const Heads& heads, HeadLayout layout) {
   if (heads.layout == layout) return heads.value;
+  if (heads.layout == HeadLayout::transposed)
+    return in_layout(
+        edit, {build::transpose(edit, heads.value, {0, 1, 3, 2}), HeadLayout::by_head, heads.sizes},
+        layout);
   const Ints swap = {0, 2, 1, 3};
   const Value* by_token = heads.value;
   if (heads.layout == HeadLayout::by_head) by_token = build::transpose(edit, by_token, swap);
@@ -26,8 +30,9 @@ const Value* in_layout(Edit& edit, const Heads& heads, HeadLayout layout) {
   return layout == HeadLayout::by_head ? build::transpose(edit, by_token, swap) : by_token;
 }
 
-Outcome replace_heads(Edit& edit, const Element& original, const Heads& result) {
+Outcome replace_heads(Edit& edit, const Element& original, Heads result) {
   Analysis& analysis = edit.analysis();
+  result.value = build::cast(edit, result.value, analysis.dtype(original.value));
   const HeadSizes& sizes = result.sizes;
   const auto is_in = [&](HeadLayout layout) {
     return original.index == sizes.index(layout, sizes.variables());
@@ -44,19 +49,6 @@ Outcome replace_heads(Edit& edit, const Element& original, const Heads& result) 
   const Value* shape = build::concat(
       edit, {edit.ints({-1}), build::size_of(edit, by_head, 2), edit.ints({sizes.size})}, 0);
   return edit.replace(original.value, edit.op("Reshape", {by_head, shape}));
-}
-
-Outcome replace_attention(Edit& edit, const Attention& attention, const Value* merged_output,
-                          const Node& fused) {
-  const Value* output =
-      build::cast(edit, merged_output, edit.analysis().dtype(attention.output.value));
-  GRAFT_TRY(replace_heads(edit, attention.output,
-                          {output, HeadLayout::merged, attention.output_sizes()}));
-  if (attention.key_cache.present)
-    GRAFT_TRY(edit.replace(attention.key_cache.present, fused.output(1)));
-  if (attention.value_cache.present)
-    GRAFT_TRY(edit.replace(attention.value_cache.present, fused.output(2)));
-  return Outcome::ok();
 }
 
 const Value* hiding_score(Edit& edit, DType dtype) {

@@ -96,6 +96,7 @@ std::optional<std::pair<TableRotation, const Value*>> rotation_for_kernel(
 Outcome fuse(Match& m, Edit& edit) {
   Attention attention;
   GRAFT_TRY(read_attention(m.analysis(), m.root(), attention));
+  absorb_joined_cache(m.analysis(), attention);
   GRAFT_TRY(prove_kernel_fits(m, attention));
   MaskMeaning mask;
   GRAFT_TRY(interpret_mask(m.analysis(), attention.scores, mask));
@@ -147,7 +148,13 @@ Outcome fuse(Match& m, Edit& edit) {
         "bias-kernel",
         text("padding=any needs a {} kernel that takes an attention bias", m.provider()));
   const Node& fused = edit.node(gqa::kOp, inputs, std::move(attributes), {true, true, true});
-  return replace_attention(edit, attention, fused.output(), fused);
+  GRAFT_TRY(replace_heads(edit, attention.output,
+                          {fused.output(), HeadLayout::merged, attention.output_sizes()}));
+  if (attention.key_cache.present)
+    GRAFT_TRY(edit.replace(attention.key_cache.present, fused.output(1)));
+  if (attention.value_cache.present)
+    GRAFT_TRY(edit.replace(attention.value_cache.present, fused.output(2)));
+  return Outcome::ok();
 }
 
 }  // namespace
