@@ -37,12 +37,48 @@ struct Decline {
   std::string message;
 };
 
+/// The first site at which a rule applied: the nodes that went, and those that came.
+struct Example {
+  struct Step {
+    std::string op;
+    /// Constants are not listed here, but described in `details` along with the attributes.
+    std::vector<std::string> inputs;
+    std::vector<std::string> outputs;
+    std::vector<std::string> details;
+  };
+
+  std::string site;
+  std::vector<Step> before;
+  std::vector<Step> after;
+};
+
 struct SurgeonReport {
   std::string name;
   size_t applied = 0;
   std::vector<Decline> declines = {};
   std::vector<Remark> remarks = {};
+  /// Such as "clean-up" for a step that all profiles share; otherwise empty.
+  std::string stage = {};
+  std::vector<Example> examples = {};
 };
+
+/// One comparison made to verify a model. A difference is not recorded but thrown.
+struct Check {
+  enum class Verdict : uint8_t { same, approximate, not_run };
+
+  /// Empty for the check of the whole model.
+  std::string surgeon;
+  /// The first of the `sites` rewrites of equal structure that the check stands for.
+  std::string site;
+  size_t sites = 0;
+  Verdict verdict = Verdict::not_run;
+  double error = 0;
+  double tolerance = 0;
+  /// Why it was not run, or what it left out.
+  std::string message = {};
+};
+
+std::string to_string(Check::Verdict verdict);
 
 /// What was done to one model.
 struct ModelReport {
@@ -52,6 +88,8 @@ struct ModelReport {
   std::map<std::string, size_t> operators_before;
   std::map<std::string, size_t> operators_after;
   std::vector<std::string> warnings;
+  /// Empty unless verification was asked for.
+  std::vector<Check> checks = {};
 };
 
 struct Report {

@@ -1,19 +1,36 @@
 #include "cli/reporting.h"
 
-#include "cli/summary.h"
-#include "io/staged_file.h"
+#include <fmt/core.h>
+
+#include "cli/python.h"
+#include "report/render.h"
 
 namespace graft::cli {
+namespace {
+
+void print_warnings(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) fmt::print(stderr, "warning: {}\n", warning);
+}
+
+}  // namespace
 
 void Reporting::declare(Arguments& arguments) {
-  arguments.option("--report", report_path_, "Write a report of what was done to this .json file");
+  review_.python = python_interpreter();
+  arguments.flag("--verify", review_.verify,
+                 "Run each rewrite before and after, and write nothing if one differs");
+  arguments.flag("--explain", review_.explain, "Say why each near miss was left as it was");
+  arguments.option("--report", report_paths_, "Write what was done to this .json or .html file");
 }
 
 int Reporting::run(const std::string& input, const std::string& output,
                    ApplyOptions options) const {
-  const Report report = apply(input, output, options);
-  print_summary(report);
-  if (!report_path_.empty()) write_file(report_path_, to_json(report));
+  for (const std::string& path : report_paths_) check_report_path(path);
+  const Report report = apply_reviewed(input, output, std::move(options), review_);
+  fmt::print("{}", summary_of(report, review_.explain));
+  std::fflush(stdout);
+  for (const ModelReport& model : report.models) print_warnings(model.warnings);
+  print_warnings(report.warnings);
+  for (const std::string& path : report_paths_) write_report(report, path);
   return 0;
 }
 

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "cli/arguments.h"
-#include "graft/apply.h"
+#include "verify/review.h"
 
 namespace graft::cli {
 
-/// The flags of `apply` that decide what the user is told.
+/// The flags of `apply` that decide what is checked and what the user is told.
 class Reporting {
  public:
   void declare(Arguments& arguments);
@@ -15,7 +16,8 @@ class Reporting {
   int run(const std::string& input, const std::string& output, ApplyOptions options) const;
 
  private:
-  std::string report_path_;
+  ReviewOptions review_;
+  std::vector<std::string> report_paths_;
 };
 
 }  // namespace graft::cli

@@ -96,7 +96,7 @@ void Commit::select_needed_nodes() {
 
 Outcome Commit::check_node(const Node& node) const {
   const NodeFacts view = engine_.analysis().of(node);
-  const RuntimeOp* runtime = find_runtime_op(node.op());
+  const RuntimeOp* runtime = find_runtime_op(node);
   if (!runtime) {
     const auto violation = node.op().domain.empty() ? schema_violation(view) : std::nullopt;
     return violation ? Outcome::declined("opset", *violation) : Outcome::ok();
@@ -165,6 +165,13 @@ Outcome Commit::plan_order() {
   }
   std::ranges::sort(displaced_, [](const Node* a, const Node* b) { return a->precedes(*b); });
   return Outcome::ok();
+}
+
+StagedRewrite Commit::describe(std::string_view surgeon, std::vector<const Node*> matched) const {
+  StagedRewrite staged{surgeon, root_, std::move(matched), {}, edit_.remarks_, engine_.analysis()};
+  for (const Replacement& replacement : replacements_)
+    staged.replacements.emplace_back(replacement.original, replacement.value);
+  return staged;
 }
 
 void Commit::substitute(const Replacement& replacement) {
@@ -237,7 +244,7 @@ void Commit::name_new_parts(const std::string& site) {
       if (output->name.empty()) output->name = names.for_value(hint + "_output");
       // ONNX's inference stops at an operator that it does not know, unless its types are recorded.
       const Type& type = engine_.analysis().type(output);
-      const bool foreign = !node->op().domain.empty() || find_runtime_op(node->op());
+      const bool foreign = !node->op().domain.empty() || find_runtime_op(*node);
       if (foreign && !output->listed_at && !output->is_output() && type.dtype != DType::undefined &&
           !is_in_function(graph_)) {
         output->declared = {recordable(type)};

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graft/edit.h"
+#include "graft/observer.h"
 
 namespace graft {
 
@@ -14,6 +15,8 @@ class Commit {
 
   /// Changes nothing in the graph.
   Outcome check();
+  /// After a successful check.
+  StagedRewrite describe(std::string_view surgeon, std::vector<const Node*> matched) const;
   /// After a successful check. Returns the nodes that it added.
   std::vector<Node*> apply();
 

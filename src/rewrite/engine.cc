@@ -4,8 +4,10 @@
 
 #include "analysis/runtime_ops.h"
 #include "analysis/schema.h"
+#include "graft/observer.h"
 #include "ir/walk.h"
 #include "rewrite/commit.h"
+#include "rewrite/example.h"
 #include "rewrite/matcher.h"
 
 namespace graft {
@@ -27,6 +29,13 @@ Outcome check_opset(const Node& site) {
                     opset, kOldestOpset, newest_known_opset()));
 }
 
+std::vector<const Node*> matched_nodes(const std::vector<Match::Binding>& bindings) {
+  std::vector<const Node*> nodes;
+  for (const Match::Binding& binding : bindings)
+    if (binding.node) nodes.push_back(binding.node);
+  return nodes;
+}
+
 [[noreturn]] void throw_endless(const std::string& surgeon) {
   throw Error(text("{} does not finish: its rules keep rewriting their own results", surgeon));
 }
@@ -46,6 +55,8 @@ std::vector<Graph*> rewritable_graphs(Model& model) {
 SurgeonReport Engine::run(const Surgeon& surgeon, const Options& options) {
   options_ = &options;
   report_ = {surgeon.name};
+  illustrated_.clear();
+  if (settings_.observer) settings_.observer->checkpoint();
   if (!surgeon.rules.empty()) run_rules(surgeon);
   if (surgeon.run) surgeon.run(*this);
   modified_ = modified_ || report_.applied > 0;
@@ -68,9 +79,42 @@ void Engine::run_rules(const Surgeon& surgeon) {
     const size_t before = report_.applied;
     report_.declines.clear();  // Only those that stand at the end are news.
     for (Graph* graph : rewritable_graphs(model_)) sweep(*graph, rules);
-    if (report_.applied == before) return;
+    if (report_.applied != before) continue;
+    if (settings_.observer && settings_.observer->wants_near_misses()) explain_near_misses(rules);
+    return;
   }
   throw_endless(surgeon.name);
+}
+
+void Engine::explain_near_misses(const RuleIndex& rules) {
+  std::set<std::string> explained;
+  for (const Decline& known : report_.declines) explained.insert(known.site);
+  for (Graph* graph : rewritable_graphs(model_)) {
+    for (Node* node : graph->nodes()) {
+      if (explained.contains(label(*node))) continue;
+      for (auto [entry, end] = rules.equal_range(node->op_type); entry != end; ++entry) {
+        const std::optional<Outcome> miss = near_miss(*node, *entry->second);
+        if (!miss) continue;
+        decline(*node, *miss);
+        break;
+      }
+    }
+  }
+}
+
+// The rule is run on an edit that is then dropped, so that a site is reported only if the one
+// wrong operator is all that stands in the way.
+std::optional<Outcome> Engine::near_miss(Node& node, const Rule& rule) {
+  std::optional<Outcome> miss;
+  for_each_near_match(rule.pattern, node, analysis(), [&](const auto& bindings, const Slip& slip) {
+    Match match(*this, node, bindings);
+    Edit edit(*this, node);
+    if (rule.rewrite(match, edit))
+      miss = Outcome::declined(
+          "near-miss", text("it would apply with {} in place of {}", slip.needed, *slip.found));
+    return miss.has_value();
+  });
+  return miss;
 }
 
 void Engine::sweep(Graph& graph, const RuleIndex& rules) {
@@ -92,7 +136,7 @@ void Engine::visit(Node& node, const RuleIndex& rules) {
     const Rule& rule = *entry->second;
     const bool applied = for_each_match(rule.pattern, node, analysis(), [&](const auto& bindings) {
       Match match(*this, node, bindings);
-      const Outcome outcome = attempt(match, rule.rewrite);
+      const Outcome outcome = attempt(match, rule.rewrite, &rule, bindings);
       if (!outcome && match.progress() > best_progress) {
         best_progress = match.progress();
         furthest = outcome;
@@ -104,13 +148,21 @@ void Engine::visit(Node& node, const RuleIndex& rules) {
   if (furthest) decline(node, *furthest);
 }
 
-Outcome Engine::attempt(Match& match, const Rewrite& rewrite) {
+Outcome Engine::attempt(Match& match, const Rewrite& rewrite, const Rule* rule,
+                        const std::vector<Match::Binding>& bindings) {
+  if (settings_.observer) settings_.observer->checkpoint();
   GRAFT_TRY(check_opset(match.root()));
   Edit edit(*this, const_cast<Node&>(match.root()));
   GRAFT_TRY(rewrite(match, edit));
   Commit commit(edit);
   GRAFT_TRY(commit.check());
+
+  const StagedRewrite staged = commit.describe(report_.name, matched_nodes(bindings));
+  if (settings_.observer) settings_.observer->before_rewrite(staged);
+  std::optional<ExampleRecorder> recorder;
+  if (illustrated_.emplace(rule, match.root().op_type).second) recorder.emplace(staged);
   const std::vector<Node*> added = commit.apply();
+  if (recorder) report_.examples.push_back(recorder->finish(added));
   added_.insert(added_.end(), added.rbegin(), added.rend());
   ++report_.applied;
   return Outcome::ok();
@@ -118,7 +170,7 @@ Outcome Engine::attempt(Match& match, const Rewrite& rewrite) {
 
 Outcome Engine::rewrite(const Node& site, const Rewrite& rewrite) {
   Match match(*this, site);
-  Outcome outcome = attempt(match, rewrite);
+  Outcome outcome = attempt(match, rewrite, nullptr, {});
   added_.clear();
   if (!outcome) decline(site, outcome);
   return outcome;

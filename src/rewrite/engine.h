@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -53,7 +54,11 @@ class Engine final : public Rewriter {
   void run_rules(const Surgeon& surgeon);
   void sweep(Graph& graph, const RuleIndex& rules);
   void visit(Node& node, const RuleIndex& rules);
-  Outcome attempt(Match& match, const Rewrite& rewrite);
+  /// `rule` is null for a rewrite that no pattern led to.
+  Outcome attempt(Match& match, const Rewrite& rewrite, const Rule* rule,
+                  const std::vector<Match::Binding>& bindings);
+  void explain_near_misses(const RuleIndex& rules);
+  std::optional<Outcome> near_miss(Node& node, const Rule& rule);
 
   Model& model_;
   Settings settings_;
@@ -63,6 +68,8 @@ class Engine final : public Rewriter {
   std::map<const Graph*, std::unordered_map<std::string, Value*>> shared_;
   std::vector<Node*> added_;
   SurgeonReport report_;
+  /// The rules, by the operator at the site, of which the report has an example.
+  std::set<std::pair<const Rule*, std::string>> illustrated_;
   std::vector<std::string> warnings_;
   bool modified_ = false;
 };

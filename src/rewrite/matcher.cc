@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include "graft/error.h"
 #include "ir/walk.h"
@@ -10,6 +11,9 @@ namespace graft {
 namespace {
 
 using Element = Pattern::Element;
+
+// Nearly anything is one operator away from a smaller pattern.
+constexpr int kFewestNodesOfNearMatch = 4;
 
 bool commutes(const Node& node) {
   constexpr std::array<OpId, 9> kCommutative = {"Add",   "Mul", "And", "Or", "Xor",
@@ -21,11 +25,14 @@ bool commutes(const Node& node) {
 // Depth-first search over a stack of goals, each "this Var must match that value".
 class Search {
  public:
-  Search(const Pattern& pattern, const Node& root, Analysis& analysis, const OnMatch& on_match)
+  /// With `slip`, one inner node may be of the wrong operator, and is noted there.
+  Search(const Pattern& pattern, const Node& root, Analysis& analysis, const OnMatch& on_match,
+         std::optional<Slip>* slip = nullptr)
       : pattern_(pattern),
         root_(root),
         analysis_(analysis),
         on_match_(on_match),
+        slip_(slip),
         bindings_(pattern.size()) {}
 
   bool run() { return match(pattern_.root(), {root_.output(), &root_}); }
@@ -63,18 +70,27 @@ class Search {
         return bound ? bound == candidate.value && solve() : match(alternative.first, candidate);
       });
     } else if (fits(element, candidate)) {
-      const Node& node = *candidate.node;
-      const bool swaps = commutes(node) && node.input(0) != node.input(1);
-      stopped = match_inputs(element, node, 0, 0, false) ||
-                (swaps && match_inputs(element, node, 0, 0, true));
+      stopped = match_operator(element, *candidate.node);
     }
     bindings_[var.index] = {};
     return stopped;
   }
 
+  bool match_operator(const Element& element, const Node& node) {
+    const OpId needed(element.name, element.domain);
+    const bool slips = !node.is(needed);
+    if (slips && (!slip_ || *slip_ || &node == &root_)) return false;
+    if (slips) *slip_ = {&node, needed};
+    const bool swaps = commutes(node) && node.input(0) != node.input(1);
+    const bool stopped = match_inputs(element, node, 0, 0, false) ||
+                         (swaps && match_inputs(element, node, 0, 0, true));
+    if (slips) slip_->reset();
+    return stopped;
+  }
+
   bool fits(const Element& element, Match::Binding candidate) const {
     const Node* node = candidate.node;
-    return node && node->is({element.name, element.domain}) && &node->graph() == &root_.graph() &&
+    return node && &node->graph() == &root_.graph() &&
            (node == &root_ || candidate.value->output_slot() == element.output_slot) &&
            node->overload.empty() && !has_attribute_references(*node);
   }
@@ -116,6 +132,7 @@ class Search {
   const Node& root_;
   Analysis& analysis_;
   const OnMatch& on_match_;
+  std::optional<Slip>* slip_;
   std::vector<Match::Binding> bindings_;
   std::vector<Goal> goals_;
 };
@@ -137,6 +154,16 @@ void collect_roots(const Pattern& pattern, Var var, std::vector<OpId>& ops) {
 bool for_each_match(const Pattern& pattern, const Node& root, Analysis& analysis,
                     const OnMatch& on_match) {
   return Search(pattern, root, analysis, on_match).run();
+}
+
+bool for_each_near_match(const Pattern& pattern, const Node& root, Analysis& analysis,
+                         const OnNearMatch& on_match) {
+  std::optional<Slip> slip;
+  const OnMatch if_near = [&](const std::vector<Match::Binding>& bindings) {
+    const auto nodes = std::ranges::count_if(bindings, [](const auto& b) { return b.node; });
+    return slip && nodes >= kFewestNodesOfNearMatch && on_match(bindings, *slip);
+  };
+  return Search(pattern, root, analysis, if_near, &slip).run();
 }
 
 std::vector<OpId> root_operators(const Pattern& pattern) {

@@ -15,6 +15,18 @@ using OnMatch = std::function<bool(const std::vector<Match::Binding>&)>;
 bool for_each_match(const Pattern& pattern, const Node& root, Analysis& analysis,
                     const OnMatch& on_match);
 
+/// The one operator by which a graph differs from a pattern.
+struct Slip {
+  const Node* found;
+  OpId needed;
+};
+
+using OnNearMatch = std::function<bool(const std::vector<Match::Binding>&, const Slip&)>;
+
+/// Likewise for each way that a large pattern would match if one inner operator were another.
+bool for_each_near_match(const Pattern& pattern, const Node& root, Analysis& analysis,
+                         const OnNearMatch& on_match);
+
 /// The operators that the root of `pattern` can be.
 std::vector<OpId> root_operators(const Pattern& pattern);
 

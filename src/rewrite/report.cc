@@ -10,7 +10,28 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kReportVersion = 1;
 
+Json json_of(const std::vector<Example::Step>& steps) {
+  Json list = Json::array();
+  for (const auto& [op, inputs, outputs, details] : steps)
+    list.push_back({{"op", op}, {"inputs", inputs}, {"outputs", outputs}, {"details", details}});
+  return list;
+}
+
+Json json_of(const Check& check) {
+  const bool measured = check.verdict != Check::Verdict::not_run;
+  return {{"surgeon", check.surgeon},
+          {"site", check.site},
+          {"sites", check.sites},
+          {"verdict", to_string(check.verdict)},
+          {"error", measured ? Json(check.error) : Json()},
+          {"tolerance", measured ? Json(check.tolerance) : Json()},
+          {"message", check.message}};
+}
+
 Json json_of(const SurgeonReport& surgeon) {
+  Json examples = Json::array();
+  for (const auto& [site, before, after] : surgeon.examples)
+    examples.push_back({{"site", site}, {"before", json_of(before)}, {"after", json_of(after)}});
   Json declines = Json::array();
   for (const auto& [site, op, code, message] : surgeon.declines)
     declines.push_back({{"site", site}, {"op", op}, {"code", code}, {"message", message}});
@@ -20,19 +41,20 @@ Json json_of(const SurgeonReport& surgeon) {
                        {"code", code},
                        {"message", message},
                        {"sites", sites}});
-  return {{"name", surgeon.name},
-          {"applied", surgeon.applied},
-          {"declines", declines},
-          {"remarks", remarks}};
+  return {{"name", surgeon.name}, {"applied", surgeon.applied}, {"declines", declines},
+          {"remarks", remarks},   {"stage", surgeon.stage},     {"examples", examples}};
 }
 
 Json json_of(const ModelReport& model) {
   Json surgeons = Json::array();
   for (const SurgeonReport& surgeon : model.surgeons) surgeons.push_back(json_of(surgeon));
+  Json checks = Json::array();
+  for (const Check& check : model.checks) checks.push_back(json_of(check));
   return {{"component", model.component},
           {"surgeons", surgeons},
           {"operators_before", model.operators_before},
           {"operators_after", model.operators_after},
+          {"checks", checks},
           {"warnings", model.warnings}};
 }
 
@@ -41,6 +63,11 @@ Json json_of(const ModelReport& model) {
 std::string to_string(Fidelity fidelity) {
   constexpr std::array kNames = {"exact", "assumes", "approximate"};
   return kNames.at(static_cast<size_t>(fidelity));
+}
+
+std::string to_string(Check::Verdict verdict) {
+  constexpr std::array kNames = {"same", "approximate", "not-run"};
+  return kNames.at(static_cast<size_t>(verdict));
 }
 
 std::string to_json(const Report& report) {

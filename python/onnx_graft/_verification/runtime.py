@@ -1,0 +1,122 @@
+"""Runs a model on ONNX Runtime with its optimiser off, which could otherwise hide a difference."""
+
+import ctypes
+import difflib
+import re
+from typing import Protocol
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from onnx_graft._errors import UsageError
+from onnx_graft._verification.model import Array, Arrays, Model
+from onnx_graft._verification.roles import dtype_of
+
+CPU = "CPUExecutionProvider"
+OTHER_NAMES = {"trt-rtx": "NvTensorRTRTXExecutionProvider"}
+MISSING_KERNEL = re.compile(r"NOT_IMPLEMENTED|is not a registered function|Unsupported model IR")
+FATAL_ONLY = 4
+
+
+class RefusedError(Exception):
+    """The runtime would not load a model, or not run it on some inputs."""
+
+    def __init__(self, cause: Exception) -> None:
+        self.lacks_kernel = bool(MISSING_KERNEL.search(str(cause)))
+        # What is left is the operator and the complaint, without the runtime's source locations.
+        noise = r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:|\S+\.(cc|h):\d+ "
+        super().__init__(" ".join(re.sub(noise, "", str(cause)).split())[:400])
+
+
+class Runner(Protocol):
+    def run(self, feeds: Arrays) -> Arrays: ...
+
+
+def provider_named(name: str) -> str:
+    known = {
+        full.lower().removesuffix("executionprovider"): full for full in ort.get_all_providers()
+    }
+    short = name.lower().removesuffix("executionprovider")
+    known |= OTHER_NAMES
+    if short in known:
+        return str(known[short])
+    nearest = difflib.get_close_matches(short, known, 1)
+    raise UsageError(
+        f"there is no execution provider {name!r}",
+        f"did you mean {nearest[0]}?" if nearest else f"there are {', '.join(sorted(known))}",
+    )
+
+
+def is_available(provider: str) -> bool:
+    return provider in ort.get_available_providers()
+
+
+def is_foreign(dtype: np.dtype[np.generic]) -> bool:
+    """Whether it is one that numpy does not have by itself, such as bfloat16."""
+    return dtype.type.__module__ != "numpy"
+
+
+def to_runtime(array: Array) -> ort.OrtValue:
+    bits = np.ascontiguousarray(array).reshape(array.shape)
+    if not is_foreign(array.dtype):
+        return ort.OrtValue.ortvalue_from_numpy(bits)
+    element_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
+        bits.view(f"u{array.itemsize}"), element_type
+    )
+
+
+def from_runtime(value: ort.OrtValue) -> Array:
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(value.element_type()))
+    if not is_foreign(dtype):
+        return np.array(value.numpy())
+    size = value.tensor_size_in_bytes()
+    bits = ctypes.string_at(value.data_ptr(), size) if size else b""
+    return np.frombuffer(bits, dtype).reshape(value.shape())
+
+
+def as_array(result: object) -> Array:
+    """A sequence or a map is compared by its elements in order."""
+    if isinstance(result, dict):
+        result = list(result.values())
+    if isinstance(result, list):
+        return np.concatenate([as_array(item).ravel() for item in result] or [np.zeros(0)])
+    return np.zeros(0) if result is None else np.asarray(result)
+
+
+class Runtime:
+    def __init__(self, model: Model, provider: str, proto: onnx.ModelProto | None = None) -> None:
+        """`proto` stands in for the model's own, and shares its external data."""
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = FATAL_ONLY
+        options.enable_mem_reuse = False  # It trusts the names of sizes, which may be wrong.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(model.folder.absolute())
+        )
+        is_file = not proto and model.path and model.path.suffix != ".onnxtxt"
+        source = str(model.path) if is_file else (proto or model.proto).SerializeToString()
+        try:
+            self.session = ort.InferenceSession(source, options, [provider], enable_fallback=False)
+        except Exception as error:  # The runtime's errors share no narrower base class.
+            raise RefusedError(error) from error
+        if provider not in self.session.get_providers():
+            raise RefusedError(RuntimeError(f"NOT_IMPLEMENTED: {provider} did not start"))
+        self.names = [value.name for value in self.session.get_outputs()]
+        declared = (*model.inputs.values(), *model.outputs.values())
+        self.has_foreign_types = any(
+            is_foreign(dtype_of(value)) for value in declared if value.type.tensor_type.elem_type
+        )
+
+    def run(self, feeds: Arrays) -> Arrays:
+        try:
+            if self.has_foreign_types:
+                values = {name: to_runtime(array) for name, array in feeds.items()}
+                results = list(map(from_runtime, self.session.run_with_ort_values(None, values)))
+            else:
+                results = list(map(as_array, self.session.run(None, feeds)))
+        except Exception as error:
+            raise RefusedError(error) from error
+        return dict(zip(self.names, results, strict=True))

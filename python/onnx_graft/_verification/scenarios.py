@@ -1,0 +1,124 @@
+"""The situations that two models are compared in."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from onnx_graft._verification.interface import Interface
+from onnx_graft._verification.result import Omission
+from onnx_graft._verification.roles import GQA, Axis, Role
+
+# Attention over a prompt is quadratic, so a wider window is passed with a made-up cache.
+LONGEST_PROMPT = 160
+LONGEST_PROMPT_WITHOUT_CACHE = 1400
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str = field(compare=False)
+    batch: int = 1
+    lengths: tuple[int, ...] = (7,)
+    """The new tokens of each step."""
+    past: int = 0
+    """The made-up tokens in the cache before the first."""
+    padding: Literal["left", "right"] | None = None
+    positions: Literal["offset", "scattered"] | None = None
+    values: Literal["small", "large"] | None = None
+    all_ones: bool = False
+    """Every other symbolic size is 1, where it would have one of its own."""
+    overrides_defaults: bool = False
+    flags: bool = True
+    excluded_by: tuple[str, ...] = field(default=(), compare=False)
+
+
+def candidates(interface: Interface) -> Iterator[Scenario]:
+    has_past = interface.has_past
+    decode = (1, 1) if has_past else ()
+    yield Scenario("prefill" if has_past else "one row")
+    if has_past:
+        yield Scenario("decode", lengths=(5, 1, 1, 1))
+        yield Scenario("continued prompt", lengths=(5, 3))
+    yield Scenario("batch", 3, (7, *decode), flags=False, excluded_by=("batch-of-one",))
+    if has_past:
+        yield Scenario("continued prompts", 3, (5, 2), excluded_by=("batch-of-one",))
+    if interface.reads(Role.MASK):
+        yield Scenario("right padding", 3, padding="right")
+        only_right = ("right-padding",)
+        yield Scenario("left padding", 3, (7, *decode), padding="left", excluded_by=only_right)
+        if has_past:  # New tokens then follow the padding.
+            yield Scenario("gaps", 3, (7, *decode), padding="right", excluded_by=only_right)
+    elif interface.reads(Role.LAST_KEY):
+        yield Scenario("right padding", 3, padding="right")
+    if interface.reads(Role.POSITIONS):
+        lengths, natural = (5, *decode), ("natural-positions",)
+        yield Scenario("offset positions", 2, lengths, positions="offset", excluded_by=natural)
+        in_order = (*natural, "consecutive-positions")
+        yield Scenario(
+            "scattered positions", 2, lengths, positions="scattered", excluded_by=in_order
+        )
+    if (window := interface.window) and (has_past or interface.reads(Role.MASK, Role.POSITIONS)):
+        name, length = f"past a window of {window}", window + window // 4 + 3
+        if length <= (LONGEST_PROMPT if has_past else LONGEST_PROMPT_WITHOUT_CACHE):
+            yield Scenario(name, lengths=(length, *decode))
+        elif has_past:
+            yield Scenario(name, lengths=(3, 1), past=length)
+    yield Scenario("size 1", lengths=(1, *decode[:1]), all_ones=True)
+    inputs = interface.inputs.values()
+    if any(found.is_read and found.is_real and found.role is Role.OTHER for found in inputs):
+        yield Scenario("small values", 2, values="small")
+        yield Scenario("large values", 2, values="large", excluded_by=("small-scores",))
+    if interface.before.defaults and interface.before.proto.ir_version >= 4:
+        yield Scenario("overridden defaults", 2, overrides_defaults=True)
+
+
+def fitted(scenario: Scenario, interface: Interface) -> Scenario | None:
+    """The scenario within the sizes that the original prescribes; None if nothing is left of it."""
+    batch = interface.fixed(Axis.BATCH) or scenario.batch
+    if "batch-of-one" in interface.assumed:
+        batch = 1
+    new, total = interface.fixed(Axis.NEW), interface.fixed(Axis.TOTAL)
+    past, lengths = interface.fixed(Axis.PAST), scenario.lengths
+    if total and not interface.having(Axis.CAPACITY):
+        new = new or total - (past or 0)
+        past = total - new
+    if past is not None:
+        lengths = lengths[-1:]
+        if scenario.padding == "right" and past > 0:
+            return None
+    else:
+        past = scenario.past
+    if new:
+        lengths = (new,) * len(lengths)
+    while interface.longest and past + sum(lengths) > interface.longest:
+        if past and scenario.past:
+            past = max(0, interface.longest - sum(lengths))
+        elif lengths[0] > 1 and not new:
+            lengths = (lengths[0] - 1, *lengths[1:])
+        elif len(lengths) > 1:
+            lengths = lengths[:-1]
+        else:
+            break
+    return replace(scenario, batch=batch, lengths=lengths, past=past)
+
+
+def continues_prompts(scenario: Scenario) -> bool:
+    later = scenario.lengths if scenario.past else scenario.lengths[1:]
+    return scenario.batch > 1 and any(length > 1 for length in later)
+
+
+def plan(interface: Interface) -> tuple[list[Scenario], list[Omission]]:
+    scenarios: list[Scenario] = []
+    left_out = []
+    for candidate in candidates(interface):
+        scenario = fitted(candidate, interface)
+        if scenario and continues_prompts(scenario) and GQA in interface.after.operators:
+            if continues_prompts(candidate) or interface.fixed(Axis.BATCH):
+                reason = f"{GQA} takes a continued prompt only in a batch of 1"
+                left_out.append(Omission(candidate.name, reason))
+                continue
+            scenario = replace(scenario, batch=1)
+        if codes := interface.assumed.intersection(candidate.excluded_by):
+            left_out.append(Omission(candidate.name, f"assumes {min(codes)}", by_assumption=True))
+        elif scenario and scenario not in scenarios:
+            scenarios.append(scenario)
+    return scenarios, left_out

@@ -1,0 +1,29 @@
+#include <filesystem>
+
+#include "graft/error.h"
+#include "graft/text.h"
+#include "io/staged_file.h"
+#include "ir/strings.h"
+#include "report/render.h"
+
+namespace graft {
+namespace {
+
+std::string extension_of(const std::filesystem::path& path) {
+  return lowercase(path.extension().string());
+}
+
+}  // namespace
+
+void check_report_path(const std::string& path) {
+  if (extension_of(path) != ".json" && extension_of(path) != ".html")
+    throw UsageError(text("{}: a report must end in .json or .html", path));
+  if (std::filesystem::is_directory(path)) throw UsageError(text("{} is a folder", path));
+}
+
+void write_report(const Report& report, const std::string& path) {
+  check_report_path(path);
+  write_file(path, extension_of(path) == ".html" ? to_html(report) : to_json(report));
+}
+
+}  // namespace graft

@@ -1,0 +1,330 @@
+#include "verify/region.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <queue>
+#include <set>
+#include <unordered_set>
+
+#include "analysis/analysis.h"
+#include "analysis/runtime_ops.h"
+#include "graft/text.h"
+#include "ir/strings.h"
+#include "ir/symbolic.h"
+#include "ir/walk.h"
+
+namespace graft {
+namespace {
+
+// Beyond the first limit whatever both sides read is cut off; beyond the second the search ends.
+constexpr size_t kMostSharedNodes = 1000;
+constexpr size_t kMostNodes = 20000;
+constexpr uint64_t kMostWeightBytes = uint64_t{4} << 30;
+
+// A table beyond either limit holds embeddings, not rotations.
+constexpr int64_t kWidestRotationTable = 512;
+constexpr uint64_t kLargestRotationTable = 64 << 20;
+
+template <size_t N>
+bool is_among(const Node& node, const std::array<OpId, N>& ops) {
+  return std::ranges::find(ops, node.op()) != ops.end();
+}
+
+// A rule may rely on what these do to a value that it keeps: rounding, repeating, joining.
+bool only_moves(const Node& node) {
+  constexpr std::array<OpId, 12> kMoves = {"Cast",    "CastLike", "Concat",    "Expand",
+                                           "Flatten", "Identity", "Reshape",   "Slice",
+                                           "Squeeze", "Tile",     "Transpose", "Unsqueeze"};
+  return is_among(node, kMoves);
+}
+
+bool reads_only_type(const Node& node, size_t slot) {
+  return node.is("Shape") || node.is("Size") || (node.is("CastLike") && slot == 1);
+}
+
+bool is_self_contained(const Node& node) {
+  const std::string_view domain = node.op().domain;
+  const auto is_called = [&](const auto& function) {
+    return node.is({function->name, function->domain});
+  };
+  return node.subgraphs().empty() && !has_attribute_references(node) &&
+         (domain.empty() || domain == kMicrosoftDomain ||
+          std::ranges::none_of(node.graph().model().functions, is_called));
+}
+
+bool applies_weights(const Node& node, Analysis& analysis) {
+  const auto is_matrix = [&](const Value* value) {
+    const Shape* shape = analysis.shape(value);
+    return shape && shape->size() >= 2 && shape->back().value().value_or(0) > 1 &&
+           (*shape)[shape->size() - 2].value().value_or(0) > 1;
+  };
+  if (node.is("MatMul")) return is_matrix(node.input(1));
+  if (node.is("Gather")) {
+    const Tensor* table = analysis.constant(node.input(0));
+    return table && table->shape().size() == 2 &&
+           (table->shape()[1] > kWidestRotationTable || table->byte_size() > kLargestRotationTable);
+  }
+  constexpr std::array<OpId, 5> kWeighted = {"Conv", "Gemm", "LayerNormalization",
+                                             "RMSNormalization", "SimplifiedLayerNormalization"};
+  return is_among(node, kWeighted) || !node.op().domain.empty() || !node.subgraphs().empty();
+}
+
+size_t depth_of(const Graph& graph) {
+  size_t depth = 0;
+  for (const Node* holder = graph.parent(); holder; holder = holder->graph().parent()) ++depth;
+  return depth;
+}
+
+// Walks back from the replaced values and their replacements at once, latest node first, so that
+// by the time that a node is reached it is known which sides need it.
+class Frontier {
+ public:
+  Frontier(const StagedRewrite& rewrite, RegionCutter& cutter)
+      : rewrite_(rewrite), cutter_(cutter), kept_(rewrite.matched.begin(), rewrite.matched.end()) {}
+
+  /// The nodes that are inside the region. Null if there are too many.
+  std::optional<std::unordered_set<const Node*>> search() {
+    for (const auto& [original, replacement] : rewrite_.replacements) {
+      kept_.insert(original->producer());
+      reach(original, kBefore);
+      reach(replacement, kAfter);
+    }
+    while (!staged_.empty()) {
+      const Node* node = staged_.back();
+      staged_.pop_back();
+      include(*node, kAfter);
+    }
+    for (; !pending_.empty() && inside_.size() <= kMostNodes; pending_.pop()) {
+      const Node& node = *pending_.top();
+      uint8_t sides = 0;
+      bool needed = false;
+      for (size_t slot = 0; slot < node.output_count(); ++slot) {
+        const auto found = readers_.find(node.output(slot));
+        if (found == readers_.end()) continue;
+        sides |= found->second;
+        needed = needed || !can_cut(found->first, found->second);
+      }
+      // What it reads comes earlier, so the node stays on top.
+      if (needed) include(node, sides);
+    }
+    if (!pending_.empty()) return std::nullopt;
+    return std::move(inside_);
+  }
+
+ private:
+  enum Sides : uint8_t { kTypeOnly = 0, kBefore = 1, kAfter = 2, kBoth = 3 };
+
+  struct Earlier {
+    bool operator()(const Node* a, const Node* b) const {
+      return &a->graph() == &b->graph() ? a->precedes(*b)
+                                        : depth_of(a->graph()) < depth_of(b->graph());
+    }
+  };
+
+  void reach(const Value* value, uint8_t sides) {
+    if (!value) return;
+    readers_[value] |= sides;
+    const Node* node = value->producer();
+    if (!node || !seen_.insert(node).second) return;
+    if (node->is_linked()) {
+      pending_.push(node);
+    } else {
+      staged_.push_back(node);
+    }
+  }
+
+  void include(const Node& node, uint8_t sides) {
+    inside_.insert(&node);
+    for (size_t slot = 0; slot < node.input_count(); ++slot)
+      reach(node.input(slot), reads_only_type(node, slot) ? uint8_t{kTypeOnly} : sides);
+  }
+
+  bool can_cut(const Value* value, uint8_t sides) {
+    const Node& node = *value->producer();
+    const Type& type = rewrite_.analysis.type(value);
+    if (sides == kBefore || sides == kAfter || kept_.contains(&node)) return false;
+    if (type.dtype == DType::undefined || !type.shape) return false;
+    if (!is_self_contained(node) || inside_.size() > kMostSharedNodes) return true;
+    return cutter_.is_activation(value, rewrite_.analysis) &&
+           (sides == kTypeOnly || !only_moves(node));
+  }
+
+  const StagedRewrite& rewrite_;
+  RegionCutter& cutter_;
+  std::unordered_set<const Node*> kept_;
+  std::unordered_set<const Node*> seen_;
+  std::unordered_set<const Node*> inside_;
+  std::unordered_map<const Value*, uint8_t> readers_;
+  std::vector<const Node*> staged_;
+  std::priority_queue<const Node*, std::vector<const Node*>, Earlier> pending_;
+};
+
+// Depth first from the outputs, which gives equal regions an equal order wherever they lie.
+void collect(const std::unordered_set<const Node*>& inside, Region::Side& side,
+             std::vector<const Value*>& inputs) {
+  std::unordered_set<const void*> seen;
+  std::vector<std::pair<const Node*, size_t>> path;
+  const auto enter = [&](const Value* value) {
+    if (!value) return;
+    if (inside.contains(value->producer())) {
+      if (seen.insert(value->producer()).second) path.emplace_back(value->producer(), 0);
+    } else if (seen.insert(value).second) {
+      const bool overridable = value->is_input() && value->graph().model().ir_version >= 4;
+      if (value->initializer() || value->sparse_initializer()) side.constants.push_back(value);
+      if ((overridable || !(value->initializer() || value->sparse_initializer())) &&
+          std::ranges::find(inputs, value) == inputs.end())
+        inputs.push_back(value);
+    }
+  };
+  for (const Value* output : side.outputs) {
+    for (enter(output); !path.empty();) {
+      const auto [node, slot] = path.back();
+      if (slot < node->input_count()) {
+        ++path.back().second;
+        enter(node->input(slot));
+      } else {
+        side.nodes.push_back(node);
+        path.pop_back();
+      }
+    }
+  }
+}
+
+// Spells sizes so that they can be worked out from those of the model's inputs. Any other symbol
+// is numbered, which keeps a layer's own names out of the key.
+class SizeSpeller {
+ public:
+  explicit SizeSpeller(const Model& model) {
+    for (const Value* input : model.graph().inputs())
+      for (const Dim& size : input->declared.type.shape.value_or(Shape()))
+        if (const Symbol* symbol = as_symbol(size);
+            symbol && symbol->name.find_first_of("{}") == std::string::npos)
+          declared_.insert(symbol->name);
+  }
+
+  Type respelled(Type type) {
+    for (size_t axis = 0; type.shape && axis < type.shape->size(); ++axis) {
+      Dim& size = (*type.shape)[axis];
+      const Symbol* symbol = as_symbol(size);
+      if (!size.value())
+        size = Dim::named(symbol && !is_function(*symbol) ? name_of(*symbol) : expression(size));
+    }
+    return type;
+  }
+
+ private:
+  static bool is_function(const Symbol& symbol) { return symbol.args.size() == 2; }
+
+  std::string name_of(const Symbol& symbol) {
+    if (symbol.kind == Symbol::Kind::named && declared_.contains(symbol.name)) return symbol.name;
+    return text("size#{}", numbers_.try_emplace(symbol.name, numbers_.size()).first->second);
+  }
+
+  std::string expression(const Symbol& symbol) {
+    if (!is_function(symbol)) return "{" + name_of(symbol) + "}";
+    const std::string a = expression(symbol.args[0]), b = expression(symbol.args[1]);
+    if (symbol.kind == Symbol::Kind::floor_div) return text("(({})//({}))", a, b);
+    return text("{}({},{})", symbol.kind == Symbol::Kind::min ? "min" : "max", a, b);
+  }
+
+  std::string expression(const Dim& size) {
+    std::vector<std::string> terms;
+    for (const Term& term : Polynomial::terms(size)) {
+      std::vector<std::string> factors;
+      if (term.coefficient != 1) factors.push_back(std::to_string(term.coefficient));
+      for (const SymbolPtr& factor : term.factors) factors.push_back(expression(*factor));
+      terms.push_back(join(factors, "*"));
+    }
+    if (terms.empty() || Polynomial::offset(size) != 0)
+      terms.push_back(std::to_string(Polynomial::offset(size)));
+    return join(terms, "+");
+  }
+
+  std::set<std::string> declared_;
+  std::map<std::string, size_t> numbers_;
+};
+
+std::string obstacle_in(const Region& region) {
+  for (size_t i = 0; i < region.inputs.size(); ++i)
+    if (region.types[i].dtype == DType::undefined || !region.types[i].shape)
+      return text("the type or rank of {} is unknown", region.inputs[i]);
+  for (const Region::Side* side : {&region.before, &region.after}) {
+    for (const Node* node : side->nodes)
+      if (!is_self_contained(*node)) return text("{} cannot be run outside the model", *node);
+    uint64_t bytes = 0;
+    for (const Value* constant : side->constants)
+      bytes += constant->initializer() ? constant->initializer()->byte_size() : 0;
+    if (bytes > kMostWeightBytes) return text("it holds {} of weights", format_bytes(bytes));
+  }
+  return {};
+}
+
+}  // namespace
+
+bool RegionCutter::is_activation(const Value* value, Analysis& analysis) {
+  // An explicit stack, since a graph may be one chain of a million nodes.
+  for (Inputs pending = {value}; !pending.empty();) {
+    const Value* next = pending.back();
+    const Node* node = next->producer();
+    const DType dtype = analysis.dtype(next);
+    const size_t waiting = pending.size();
+    bool active = false;
+    if (activations_.contains(next)) {
+      active = activations_[next];
+    } else if (is_float(dtype) || dtype == DType::undefined) {
+      active = node ? applies_weights(*node, analysis) : next->is_input() && !next->initializer();
+      for (size_t slot = 0; node && !active && slot < node->input_count(); ++slot) {
+        const Value* input = node->input(slot);
+        if (!input || reads_only_type(*node, slot)) continue;
+        const auto known = activations_.find(input);
+        if (known == activations_.end()) {
+          pending.push_back(input);
+          break;
+        }
+        active = known->second;
+      }
+    }
+    if (pending.size() > waiting) continue;
+    activations_[next] = active;
+    pending.pop_back();
+  }
+  return activations_[value];
+}
+
+// The inputs that tell which symbol is the batch, the new tokens, the past and the total.
+void RegionCutter::add_context(Region& region) const {
+  const auto is_symbolic = [](const Dim& size) { return !size.value(); };
+  std::set<std::string> covered;
+  for (const Value* input : model_.graph().inputs()) {
+    const Type& type = input->declared.type;
+    bool tells_more = false;
+    for (const Dim& size : type.shape.value_or(Shape()))
+      tells_more = (is_symbolic(size) && covered.insert(to_string(size)).second) || tells_more;
+    if (tells_more && !input->initializer() && std::ranges::count(region.inputs, input) == 0)
+      region.inputs.push_back(input);
+  }
+}
+
+Region RegionCutter::cut(const StagedRewrite& rewrite) {
+  Region region;
+  for (const auto& [original, replacement] : rewrite.replacements) {
+    if (original->uses().empty() && original != rewrite.replacements.front().first) continue;
+    region.before.outputs.push_back(original);
+    region.after.outputs.push_back(replacement);
+  }
+  const auto inside = Frontier(rewrite, *this).search();
+  if (!inside) return {.obstacle = text("it reaches over more than {} nodes", kMostNodes)};
+  collect(*inside, region.before, region.inputs);
+  collect(*inside, region.after, region.inputs);
+  if (!region.inputs.empty()) add_context(region);
+
+  SizeSpeller speller(model_);
+  for (const auto* values : {&region.inputs, &region.before.outputs})
+    for (const Value* value : *values)
+      region.types.push_back(speller.respelled(rewrite.analysis.type(value)));
+  region.obstacle = obstacle_in(region);
+  return region;
+}
+
+}  // namespace graft

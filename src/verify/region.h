@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "graft/observer.h"
+
+namespace graft {
+
+/// The part of a graph that a rewrite changes, as it is and as it will be. It points into the
+/// graph, and so holds only until the rewrite is committed.
+struct Region {
+  struct Side {
+    /// In topological order.
+    std::vector<const Node*> nodes;
+    std::vector<const Value*> constants;
+    std::vector<const Value*> outputs;
+  };
+
+  /// Of both sides: activations that were cut off, and inputs of the model.
+  std::vector<const Value*> inputs;
+  /// The types of the inputs and then of the outputs. A size that is more than a name is an
+  /// expression over names in braces, such as "{batch}*{length}".
+  std::vector<Type> types;
+  Side before;
+  Side after;
+  /// Why the region cannot be run by itself; empty if it can.
+  std::string obstacle;
+};
+
+/// Cuts regions out of one model. Only activations are cut off, since any numbers will do for
+/// them. Masks, positions and tables are followed back to the model's inputs and constants.
+class RegionCutter {
+ public:
+  explicit RegionCutter(const Model& model) : model_(model) {}
+
+  Region cut(const StagedRewrite& rewrite);
+
+  /// Whether `value` holds floats that come from a float input or have been through weights.
+  bool is_activation(const Value* value, Analysis& analysis);
+
+ private:
+  void add_context(Region& region) const;
+
+  const Model& model_;
+  std::unordered_map<const Value*, bool> activations_;
+};
+
+/// Equal for regions that differ only in their names and in weights that both sides take over.
+std::string structural_key(const Region& region);
+
+/// One side as a model. The two sides have the same inputs and outputs.
+std::unique_ptr<Model> model_of(const Region& region, const Region::Side& side);
+
+}  // namespace graft

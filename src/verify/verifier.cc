@@ -1,0 +1,135 @@
+#include "verify/verifier.h"
+
+#include <algorithm>
+
+#include "graft/error.h"
+#include "graft/text.h"
+#include "ir/strings.h"
+#include "ir/walk.h"
+#include "pipeline/assumptions.h"
+
+namespace graft {
+namespace {
+
+using Verdict = Check::Verdict;
+
+constexpr size_t kWhole = 0;
+constexpr uint64_t kLargestWholeModel = 300'000'000;
+
+uint64_t weight_bytes(const Model& model) {
+  uint64_t bytes = 0;
+  for (const Graph* graph : all_graphs(model)) {
+    for (const Value* value : graph->initializers())
+      bytes += value->initializer() ? value->initializer()->byte_size() : 0;
+    for (const Node* node : graph->nodes())
+      if (const auto* tensor = node->find<Tensor>("value")) bytes += tensor->byte_size();
+  }
+  return bytes;
+}
+
+std::string subject_of(const Check& check) {
+  if (check.surgeon.empty()) return "the model as a whole";
+  return check.site.empty() ? check.surgeon : text("{} at {}", check.surgeon, quote(check.site));
+}
+
+}  // namespace
+
+Verifier::Verifier(const Model& original, std::string python, std::string provider)
+    : judge_(std::move(python), std::move(provider)), cutter_(original), checks_(1) {
+  const uint64_t bytes = weight_bytes(original);
+  is_small_ = bytes <= kLargestWholeModel;
+  if (is_small_) {
+    judge_.submit(kWhole, Judge::Side::before, original);
+  } else {
+    checks_[kWhole].message = text("its {} of weights are not loaded", format_bytes(bytes));
+  }
+}
+
+void Verifier::add(const StagedRewrite& rewrite) {
+  const std::string surgeon(rewrite.surgeon);
+  ++staged_counts_[surgeon];
+  const Region region = cutter_.cut(rewrite);
+  std::string key = surgeon + "\n" + (region.obstacle.empty() ? structural_key(region) : "");
+  for (const Remark& remark : rewrite.remarks) key += "\n" + remark.code;
+  const auto [entry, is_new] = by_key_.try_emplace(std::move(key), checks_.size());
+  const size_t index = entry->second;
+  if (is_new)
+    checks_.push_back(
+        {.surgeon = surgeon, .site = label(rewrite.site), .message = region.obstacle});
+  ++checks_[index].sites;
+  if (!is_new || !region.obstacle.empty()) return;
+
+  judge_.submit(index, Judge::Side::before, *model_of(region, region.before));
+  const std::unique_ptr<Model> after = model_of(region, region.after);
+  record_assumptions(*after, {{.name = surgeon, .remarks = rewrite.remarks}});
+  judge_.submit(index, Judge::Side::after, *after);
+  submitted_.push_back(index);
+}
+
+void Verifier::finish(const Model& result, ModelReport& report) {
+  add_direct_changes(report);
+  if (checks_[kWhole].sites == 0) return;
+  // The whole comes last, so that a difference is blamed on its rewrite where that can be done.
+  if (is_small_) {
+    judge_.submit(kWhole, Judge::Side::after, result);
+    submitted_.push_back(kWhole);
+  }
+  if (!submitted_.empty()) run(submitted_);
+  require_coverage(report);
+  report.checks = std::move(checks_);
+}
+
+void Verifier::add_direct_changes(const ModelReport& report) {
+  std::map<std::string, size_t> applied;
+  for (const SurgeonReport& surgeon : report.surgeons) applied[surgeon.name] += surgeon.applied;
+  first_direct_ = checks_.size();
+  for (const auto& [surgeon, count] : applied) {
+    checks_[kWhole].sites += count;
+    if (count > staged_counts_[surgeon])
+      checks_.push_back({.surgeon = surgeon,
+                         .sites = count - staged_counts_[surgeon],
+                         .message = "it changes the model directly, so no region can be cut out"});
+  }
+}
+
+void Verifier::run(const std::vector<size_t>& pairs) {
+  const std::vector<Judge::Ruling> rulings = judge_.compare(pairs);
+  for (size_t i = 0; i < rulings.size(); ++i) {
+    const Judge::Ruling& ruling = rulings[i];
+    Check& check = checks_[pairs.at(i)];
+    if (ruling.different) {
+      const std::filesystem::path kept = judge_.keep(pairs[i]);
+      throw VerificationFailed(
+          text("{} computes something else: {}", subject_of(check), printable(ruling.message)),
+          text("nothing was written. To see it again: graft verify {} {}",
+               (kept / "before.onnx").string(), (kept / "after.onnx").string()));
+    }
+    check.verdict = ruling.verdict;
+    check.error = ruling.error;
+    check.tolerance = ruling.tolerance;
+    check.message = ruling.message;
+  }
+}
+
+// A rewrite that was not checked by itself needs the whole model to have been. The exception is
+// a direct change to a large model, which nothing could check: that is a warning.
+void Verifier::require_coverage(ModelReport& report) const {
+  const Check& whole = checks_[kWhole];
+  if (whole.verdict == Verdict::same) return;
+  const bool any_ran = std::ranges::any_of(
+      checks_, [](const Check& check) { return check.verdict != Verdict::not_run; });
+  for (size_t index = 1; index < checks_.size(); ++index) {
+    const Check& check = checks_[index];
+    if (check.verdict != Verdict::not_run) continue;
+    const std::string problem =
+        text("{} was not verified: {}", subject_of(check), printable(check.message));
+    const bool excused =
+        whole.verdict == Verdict::approximate || (index >= first_direct_ && !is_small_ && any_ran);
+    if (!excused)
+      throw VerificationNotRun(problem, text("nothing was written. Nor was the whole model run: {}",
+                                             printable(whole.message)));
+    report.warnings.push_back(problem);
+  }
+}
+
+}  // namespace graft

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "graft/observer.h"
+#include "verify/judge.h"
+#include "verify/region.h"
+
+namespace graft {
+
+/// Verifies the surgery on one model: each rewrite by itself, and the whole if it is small.
+class Verifier {
+ public:
+  Verifier(const Model& original, std::string python, std::string provider);
+
+  void add(const StagedRewrite& rewrite);
+  /// Fills in `report.checks`. Throws `VerificationFailed` or `VerificationNotRun`.
+  void finish(const Model& result, ModelReport& report);
+
+ private:
+  void add_direct_changes(const ModelReport& report);
+  void run(const std::vector<size_t>& pairs);
+  void require_coverage(ModelReport& report) const;
+
+  Judge judge_;
+  RegionCutter cutter_;
+  /// The first is that of the whole model. The judge knows a pair by its index here.
+  std::vector<Check> checks_;
+  /// Those from here on are of changes that were made directly, and so have no region.
+  size_t first_direct_ = 0;
+  std::vector<size_t> submitted_;
+  std::unordered_map<std::string, size_t> by_key_;
+  std::map<std::string, size_t> staged_counts_;
+  bool is_small_ = false;
+};
+
+}  // namespace graft
