@@ -35,7 +35,11 @@ struct ApplyOptions {
   /// May be empty if the provider has only one.
   std::string device;
 
-  /// Ends by lowering every model to standard ONNX operators. Excludes `execution_provider`.
+  /// The components of a package to work on, by name or path. By default a provider's profile goes
+  /// to the decoder, and surgeons go to all.
+  std::vector<std::string> components;
+
+  /// Ends by lowering every model to standard ONNX operators. A provider's profile is skipped.
   bool onnx_standard = false;
   /// Starts by giving these named dimensions a size.
   std::map<std::string, int64_t> fixed_dims;
@@ -45,7 +49,7 @@ struct ApplyOptions {
   std::string padding;
   /// Permits exact rewrites only.
   bool exact = false;
-  /// Fails if a requested surgeon changes nothing.
+  /// Fails if a requested surgeon, or a profile as a whole, changes nothing in any model.
   bool strict = false;
   bool dry_run = false;
 
@@ -58,7 +62,8 @@ struct ApplyOptions {
 /// Rewrites a model in memory. If it throws, the model may be partly rewritten.
 Report apply(Model& model, const ApplyOptions& options);
 
-/// Reads, rewrites and writes. If it throws, nothing was written.
+/// Reads, rewrites and writes a model file or a package folder. A workflow supplies the paths that
+/// are empty. If it throws, nothing was written.
 Report apply(const std::string& input, const std::string& output, const ApplyOptions& options);
 
 }  // namespace graft

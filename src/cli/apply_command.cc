@@ -1,23 +1,54 @@
+#include <charconv>
+
 #include "cli/arguments.h"
 #include "cli/progress_bar.h"
 #include "cli/reporting.h"
 #include "cli/user_rules.h"
 #include "graft/apply.h"
+#include "graft/error.h"
+#include "graft/text.h"
+#include "ir/strings.h"
 
 namespace graft::cli {
 namespace {
 
+std::map<std::string, int64_t> parse_sizes(std::string_view list) {
+  std::map<std::string, int64_t> sizes;
+  for (const std::string_view item : split_list(list)) {
+    const size_t equals = item.rfind('=');
+    const std::string name(trimmed(item.substr(0, equals)));
+    const std::string_view digits = trimmed(item.substr(equals + 1));
+    int64_t size = -1;
+    const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), size).ptr;
+    if (equals == std::string_view::npos || name.empty() || size < 0 ||
+        end != digits.data() + digits.size())
+      throw UsageError(text("{} is not of the form name=size", quote(item)),
+                       "--fixed_param_dict looks like 'batch=1,sequence=128'");
+    if (!sizes.try_emplace(name, size).second)
+      throw UsageError(text("--fixed_param_dict sets {} twice", quote(name)));
+  }
+  return sizes;
+}
+
 class Apply final : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.option("MODEL", input_, "An .onnx or .onnxtxt file", true);
+    arguments.option("MODEL", input_, "An .onnx or .onnxtxt file, or a package folder");
     arguments.option("-o,--output,--output_path", output_,
-                     "Where the result goes; its external data goes to OUT.data");
+                     "A file or folder, as MODEL is; a file's external data goes to OUT.data");
     arguments.option("--surgeons", surgeons_,
                      "Surgeons to run in order, such as 'A,B(padding=right)'");
+    arguments.option("--config", options_.config,
+                     "An Olive list of surgeries, GraphSurgeries pass or workflow");
     arguments.option("--execution_provider", options_.execution_provider,
                      "Run this provider's profile; see graft list");
     arguments.option("--device", options_.device, "cpu, gpu or npu, if the provider has several");
+    arguments.option("--components", components_,
+                     "The models of a package to work on, such as 'decoder,vision_encoder'");
+    arguments.flag("--onnx_standard", options_.onnx_standard,
+                   "End by lowering every model to standard ONNX operators");
+    arguments.option("--fixed_param_dict", sizes_,
+                     "Start by fixing named dimensions, such as 'batch=1,sequence=128'");
     arguments.option("--padding", options_.padding,
                      "any (exact) or right (assumes right-padded batches)");
     arguments.flag("--exact", options_.exact, "Permit exact rewrites only");
@@ -31,6 +62,9 @@ class Apply final : public Command {
 
   int run() override {
     options_.surgeons = parse_surgeon_list(surgeons_);
+    for (const std::string_view name : split_list(components_))
+      options_.components.emplace_back(name);
+    options_.fixed_dims = parse_sizes(sizes_);
     rules_.add_to(options_);
     ProgressBar bar;
     options_.write.progress = [&](uint64_t done, uint64_t total) { bar.update(done, total); };
@@ -41,6 +75,8 @@ class Apply final : public Command {
   std::string input_;
   std::string output_;
   std::string surgeons_;
+  std::string components_;
+  std::string sizes_;
   ApplyOptions options_;
   UserRules rules_;
   Reporting reporting_;

@@ -3,17 +3,18 @@
 #include <algorithm>
 
 #include "cli/arguments.h"
-#include "graft/io.h"
+#include "ir/strings.h"
 #include "pipeline/overview.h"
 
 namespace graft::cli {
 namespace {
 
 // False if there was nothing to print.
-bool print(const Overview& overview) {
+bool print(const std::string& component, const Overview& overview) {
   bool printed = false;
   for (const auto& [title, rows] : overview) {
     if (rows.empty()) continue;
+    if (!printed && !component.empty()) fmt::print("\n== {} ==\n", printable(component));
     printed = true;
     size_t width = 0;
     for (const auto& row : rows) width = std::max(width, row.first.size());
@@ -27,14 +28,16 @@ bool print(const Overview& overview) {
 class Inspect final : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.option("MODEL", first_, "The model to describe", true);
+    arguments.option("MODEL", first_, "The model or package to describe", true);
     arguments.option("OTHER", second_, "Show only what differs in this one");
   }
 
   int run() override {
-    const Overview first = overview_of(*read_model(first_));
-    if (!print(second_.empty() ? first : differences(first, overview_of(*read_model(second_)))))
-      fmt::print("no difference in interface, operator counts or weight sizes\n");
+    Overviews shown = overviews_of(first_);
+    if (!second_.empty()) shown = differences(shown, overviews_of(second_));
+    bool printed = false;
+    for (const auto& [component, overview] : shown) printed = print(component, overview) || printed;
+    if (!printed) fmt::print("no difference in interface, operator counts or weight sizes\n");
     return 0;
   }
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cli/arguments.h"
 #include "graft/surgeon.h"
 #include "ir/strings.h"
@@ -21,13 +23,32 @@ void print_surgeon(const Surgeon& surgeon, bool in_full) {
     fmt::print("    Declines as: {}\n", join(surgeon.declines));
 }
 
+void print_steps(std::string_view surgeons) {
+  for (const std::string_view step : split_list(surgeons)) fmt::print("    {}\n", step);
+}
+
 void print_targets() {
+  std::vector<Stage> shared;
   fmt::print("\nTargets (--execution_provider, --device):\n");
   for (const Target& target : all_targets()) {
     fmt::print("{} {}\n", target.provider, target.device);
-    for (const std::string_view step : split_list(target.surgeons)) fmt::print("    {}\n", step);
     if (target.surgeons.empty()) fmt::print("    (no surgery)\n");
+    for (const Stage& stage : stages_of(target)) {
+      if (stage.name.empty()) {
+        print_steps(stage.surgeons);
+        continue;
+      }
+      fmt::print("    [{}]\n", stage.name);
+      if (std::ranges::count(shared, stage.name, &Stage::name) == 0) shared.push_back(stage);
+    }
   }
+  fmt::print("\nStages:\n");
+  for (const Stage& stage : shared) {
+    fmt::print("[{}]\n", stage.name);
+    print_steps(stage.surgeons);
+  }
+  fmt::print("--onnx_standard\n");
+  print_steps(kStandardStage.surgeons);
 }
 
 class List final : public Command {

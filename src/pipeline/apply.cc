@@ -1,38 +1,69 @@
 #include "graft/apply.h"
 
-#include "pipeline/plan.h"
+#include <algorithm>
+#include <filesystem>
+
+#include "ir/strings.h"
+#include "pipeline/operation.h"
+#include "pipeline/surgery.h"
 #include "pipeline/targets.h"
 
 namespace graft {
 namespace {
 
-Report run(const Plan& plan, Model& model, const ApplyOptions& options) {
+Report report_for(const Plan& plan) {
   Report report;
+  report.input = plan.input;
+  report.warnings = plan.warnings;
   if (plan.target) report.target = text("{}/{}", plan.target->provider, plan.target->device);
-  report.models.push_back(run_plan(plan, model, options));
+  return report;
+}
+
+Report run(const Plan& plan, const ApplyOptions& options) {
+  std::vector<std::string> outputs;
+  for (const Job& job : plan.jobs) {
+    if (job.output.empty() && !options.dry_run)
+      throw UsageError("an output path is needed", "give -o OUT, or --dry_run");
+    if (!job.output.empty()) outputs.push_back(job.output);
+  }
+  Report report = report_for(plan);
+  report.output = join(outputs);
+
+  const auto make =
+      std::filesystem::is_directory(plan.input) ? operation_on_package : operation_on_file;
+  std::vector<std::unique_ptr<Operation>> operations;
+  operations.reserve(plan.jobs.size());
+  for (const Job& job : plan.jobs) operations.push_back(make(plan, job, options));
+  for (const auto& operation : operations) operation->operate(report);
+  if (options.dry_run) return report;
+  for (const auto& operation : operations) operation->stage(report);
+  for (const auto& operation : operations) operation->publish(report);
   return report;
 }
 
 }  // namespace
 
 Report apply(Model& model, const ApplyOptions& options) {
-  return run(make_plan(options), model, options);
+  const Plan plan = make_plan(options, std::nullopt, "");
+  if (plan.jobs.size() > 1)
+    throw UsageError("the config has several builds, and a model in memory can take only one");
+  Report report = report_for(plan);
+  Surgery surgery(plan, options);
+  report.models.push_back(surgery.run(model, "", parts_for_lone_model(plan.jobs.front())).report);
+  surgery.finish();
+  return report;
 }
 
 Report apply(const std::string& input, const std::string& output, const ApplyOptions& options) {
-  const Plan plan = make_plan(options);
-  if (output.empty() && !options.dry_run)
-    throw UsageError("an output path is needed", "give -o OUT, or --dry_run");
-  const std::unique_ptr<Model> model = read_model(input);
-  Report report = run(plan, *model, options);
-  report.input = input;
-  report.output = output;
-  if (options.dry_run) return report;
-  WriteResult written = write_model(*model, output, options.write);
-  report.files_written = std::move(written.files);
-  report.bytes_written = written.bytes;
-  report.warnings = std::move(written.warnings);
-  return report;
+  const Plan plan = make_plan(options, input, output);
+  if (plan.input.empty())
+    throw UsageError("a model is needed", "give MODEL, or a workflow that has an input_model");
+  try {
+    return run(plan, options);
+  } catch (const std::filesystem::filesystem_error& error) {
+    const std::filesystem::path& path = error.path2().empty() ? error.path1() : error.path2();
+    throw Error(text("{}: {}", path.empty() ? plan.input : path.string(), error.code().message()));
+  }
 }
 
 }  // namespace graft

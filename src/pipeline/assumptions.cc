@@ -1,14 +1,13 @@
 #include "pipeline/assumptions.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "graft/error.h"
+#include "pipeline/json_text.h"
 
 namespace graft {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Entry = std::pair<std::string, std::string>;
 
 constexpr const char* kKey = "graft.assumptions";

@@ -1,14 +1,11 @@
 #include "pipeline/catalog.h"
 
-#include <nlohmann/json.hpp>
-
 #include "graft/apply.h"
+#include "pipeline/json_text.h"
 #include "pipeline/targets.h"
 
 namespace graft {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 Json json_of(const Surgeon& surgeon) {
   Json options = Json::array();
@@ -27,14 +24,22 @@ Json json_of(const Surgeon& surgeon) {
           {"declines", surgeon.declines}};
 }
 
-Json json_of(const Target& target) {
+Json steps_of(std::string_view surgeons) {
   Json steps = Json::array();
-  for (const auto& [name, options] : parse_surgeon_list(target.surgeons))
+  for (const auto& [name, options] : parse_surgeon_list(surgeons))
     steps.push_back({{"name", name}, {"options", Json(options)}});
+  return steps;
+}
+
+Json json_of(const Target& target) {
+  Json stages = Json::array();
+  for (const auto& [name, surgeons] : stages_of(target))
+    stages.push_back({{"name", name.empty() ? "profile" : name}, {"surgeons", steps_of(surgeons)}});
   return {{"execution_provider", target.provider},
           {"runtime_name", target.runtime_name},
           {"device", target.device},
-          {"surgeons", steps}};
+          {"surgeons", steps_of(target.surgeons)},
+          {"stages", stages}};
 }
 
 }  // namespace

@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <map>
 
+#include "graft/error.h"
+#include "graft/io.h"
 #include "graft/text.h"
 #include "ir/file.h"
 #include "ir/strings.h"
 #include "ir/walk.h"
 #include "pipeline/assumptions.h"
+#include "pipeline/genai_config.h"
+#include "pipeline/package.h"
 
 namespace graft {
 namespace {
@@ -86,11 +90,50 @@ OverviewSection assumptions(const Model& model) {
   return section;
 }
 
+Overview package_overview(const Package& package) {
+  std::optional<GenaiConfig> genai;
+  if (package.files().contains(std::string(GenaiConfig::kFileName)))
+    genai.emplace(package.root() / GenaiConfig::kFileName);
+  const Component* decoder = package.decoder(genai ? genai->decoder_file() : "");
+  OverviewSection components{"components", {}};
+  for (const Component& component : package.components())
+    components.rows.emplace_back(
+        printable(component.name),
+        printable(component.file) + (&component == decoder ? ", the decoder" : ""));
+  OverviewSection files{"files", {}};
+  for (const std::string& file : package.files())
+    files.rows.emplace_back(printable(file),
+                            format_bytes(std::filesystem::file_size(package.root() / file)));
+  OverviewSection settings{std::string(GenaiConfig::kFileName), {}};
+  if (genai) settings.rows = genai->settings();
+  return {components, files, settings};
+}
+
 }  // namespace
 
 Overview overview_of(const Model& model) {
   return {general(model),   inputs(model.graph()), outputs(model.graph()),
           operators(model), weights(model),        assumptions(model)};
+}
+
+Overviews overviews_of(const std::string& path) {
+  if (!std::filesystem::is_directory(path)) return {{"", overview_of(*read_model(path))}};
+  const Package package(path);
+  Overviews overviews = {{"", package_overview(package)}};
+  for (const Component& component : package.components())
+    overviews[component.name] = overview_of(*read_model(package.root() / component.file));
+  return overviews;
+}
+
+// A component that only one package has shows among the differences of the packages themselves.
+Overviews differences(const Overviews& before, const Overviews& after) {
+  if ((before.size() == 1) != (after.size() == 1))
+    throw UsageError("a package can only be compared with a package",
+                     "name one of its .onnx files instead");
+  Overviews result;
+  for (const auto& [name, overview] : before)
+    if (after.contains(name)) result[name] = differences(overview, after.at(name));
+  return result;
 }
 
 Overview differences(const Overview& before, const Overview& after) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,7 +20,15 @@ using Overview = std::vector<OverviewSection>;
 /// Reads no weights.
 Overview overview_of(const Model& model);
 
+/// By component. The entry without a name is for a lone model, or for the package itself.
+using Overviews = std::map<std::string, Overview>;
+
+/// Of a model file or a package folder.
+Overviews overviews_of(const std::string& path);
+
 /// The rows that differ, described as "before -> after".
 Overview differences(const Overview& before, const Overview& after);
+/// Throws `UsageError` if only one of the two is a package.
+Overviews differences(const Overviews& before, const Overviews& after);
 
 }  // namespace graft

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <filesystem>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace graft {
+
+/// A model in a package.
+struct Component {
+  /// That of its folder, if it is the folder's `model.onnx` or its only model; or else its path
+  /// without the extension.
+  std::string name;
+  /// Relative to the package, as are all paths here.
+  std::string file;
+};
+
+/// A folder of models and the files that go with them.
+class Package {
+ public:
+  /// Lists the folder, following symbolic links and leaving out the folders in `excluded`.
+  /// Throws if it holds no model.
+  explicit Package(std::filesystem::path root,
+                   const std::vector<std::filesystem::path>& excluded = {});
+
+  const std::filesystem::path& root() const { return root_; }
+  const std::set<std::string>& files() const { return files_; }
+  const std::vector<Component>& components() const { return components_; }
+
+  /// The model in `configured_file`, if that is not empty; or else the only one, or the one called
+  /// "decoder" or "model". Null if there is none.
+  const Component* decoder(const std::string& configured_file) const;
+
+  /// By name or file. Null if there is none.
+  const Component* find(const std::string& name) const;
+  std::vector<std::string> names() const;
+
+ private:
+  std::filesystem::path root_;
+  std::set<std::string> files_;
+  std::vector<Component> components_;
+};
+
+bool is_model_file(const std::filesystem::path& path);
+
+/// The data files of one model.
+std::set<std::string> data_of(const std::filesystem::path& root,
+                              const std::filesystem::path& model);
+
+/// Those data files of the models `replaced` that no other model under `root` needs.
+std::set<std::string> data_only_of(const std::filesystem::path& root,
+                                   const std::set<std::string>& replaced);
+
+}  // namespace graft

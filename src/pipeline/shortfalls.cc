@@ -1,0 +1,81 @@
+#include "pipeline/shortfalls.h"
+
+#include <algorithm>
+#include <map>
+
+#include "analysis/runtime_ops.h"
+#include "graft/text.h"
+#include "ir/walk.h"
+#include "pipeline/targets.h"
+
+namespace graft {
+namespace {
+
+constexpr std::string_view kFusion = "AttentionToGroupQueryAttention";
+constexpr std::string_view kRaising = "FuseAttention";
+
+// Exporters put a cast, a guard against NaN or dropout between the weights and their product.
+bool feeds_product(const Value* weights, int steps_left) {
+  return weights && std::ranges::any_of(weights->uses(), [&](const Use& use) {
+           const Node& reader = *use.node;
+           return reader.is("MatMul") || reader.is("Einsum") ||
+                  (steps_left > 0 && feeds_product(reader.output(), steps_left - 1));
+         });
+}
+
+bool is_attention(const Node* node) {
+  return node->op_type == "Attention" || node->is(mha::kOp) ||
+         (node->is("Softmax") && feeds_product(node->output(), 3));
+}
+
+bool has_attention(const Model& model) {
+  return std::ranges::any_of(all_graphs(model), [](const Graph* graph) {
+    return std::ranges::any_of(graph->nodes(), is_attention);
+  });
+}
+
+std::string why_unfused(const ModelReport& report) {
+  for (const std::string_view name : {kFusion, kRaising})
+    for (const SurgeonReport& surgeon : report.surgeons)
+      if (surgeon.name == name && !surgeon.declines.empty()) return describe_declines(surgeon);
+  return "the model's attention is in no form that graft recognises";
+}
+
+std::string why_left(OpId op, const ModelReport& report) {
+  if (op == OpId("Range"))
+    return "fix the model's sizes with --fixed_param_dict, and they become constants";
+  for (const SurgeonReport& surgeon : report.surgeons) {
+    SurgeonReport at_op{surgeon.name};
+    std::ranges::copy_if(surgeon.declines, std::back_inserter(at_op.declines),
+                         [&](const Decline& decline) { return decline.op == to_string(op); });
+    if (!at_op.declines.empty() && surgeon.name != kRaising) return describe_declines(at_op);
+  }
+  return "no step of the profile lowers it, but --onnx_standard on the input does";
+}
+
+}  // namespace
+
+std::string describe_declines(const SurgeonReport& report) {
+  std::map<std::string, size_t> counts;
+  for (const Decline& decline : report.declines) ++counts[decline.code];
+  const Decline& example = *std::ranges::max_element(
+      report.declines, {}, [&](const Decline& decline) { return counts[decline.code]; });
+  const size_t others = counts[example.code] - 1;
+  return text("{} declined {}{} [{}]: {}", report.name, quote(example.site),
+              others > 0 ? text(" and {} more", others) : "", example.code, example.message);
+}
+
+void warn_of_shortfalls(const Target& target, const Model& model, ModelReport& report) {
+  const auto& left = report.operators_after;
+  const bool fuses = std::ranges::count(report.surgeons, kFusion, &SurgeonReport::name) > 0;
+  if (fuses && !left.contains(to_string(gqa::kOp)) && has_attention(model))
+    report.warnings.push_back(
+        text("the {} profile fused no attention: {}", target.provider, why_unfused(report)));
+  for (const OpId op : target.lacks)
+    if (const auto found = left.find(to_string(op)); found != left.end())
+      report.warnings.push_back(text("{} has no {}, and {} {} left: {}", target.provider, op,
+                                     found->second, found->second == 1 ? "is" : "are",
+                                     why_left(op, report)));
+}
+
+}  // namespace graft
