@@ -1,6 +1,9 @@
 // MatMulNBits and GatherBlockQuantized. Their weights stay quantized, and are never read here.
+#include <algorithm>
+
 #include "analysis/analysis.h"
 #include "ir/symbolic.h"
+#include "ir/walk.h"
 #include "surgeons/lowering/lowering.h"
 #include "surgeons/lowering/packed_bits.h"
 #include "surgeons/lowering/sizes.h"
@@ -71,27 +74,34 @@ const Value* dequantize_by_arithmetic(Edit& edit, const Quantized& q, int64_t st
   return in_blocks ? trimmed(reshape(edit, weights, {0, stored_columns})) : weights;
 }
 
-// Null if DequantizeLinear cannot take these bytes as they are.
-const Value* dequantize_linear(Match& m, Edit& edit, const Quantized& q) {
-  const Tensor* codes = m.constant(q.codes);
-  const Tensor* zero_points = m.constant(q.zero_points);
-  if (m.opset() < kBlockedDequantizeSince || q.bits == 2 || !codes ||
-      edit.graph().model().ir_version < kNibblesSinceIrVersion ||
-      (q.zero_points && (!zero_points || zero_points->dtype() != DType::uint8)))
+// The bytes of a constant as uint4. Null if it is none, or if the bytes would be stored twice.
+const Value* as_nibbles(Match& m, Edit& edit, const Value* bytes, int64_t rows, int64_t columns) {
+  const bool is_stored = !bytes->producer() || produced_by(bytes, "Constant");
+  const auto is_alike = [&](const Use& use) { return use.node->op() == m.root().op(); };
+  if (!is_stored || !m.constant(bytes) || !std::ranges::all_of(bytes->uses(), is_alike))
     return nullptr;
-  const DType code_type = q.bits == 4 ? DType::uint4 : DType::uint8;
+  return edit.constant(nibble_matrix(*m.constant(bytes), rows, columns), bytes->name + "_uint4");
+}
+
+// `q` has the inputs of `stored` as matrices. Null if DequantizeLinear cannot take them.
+const Value* dequantize_linear(Match& m, Edit& edit, const Quantized& stored, Quantized q) {
+  if (m.opset() < kBlockedDequantizeSince || q.bits == 2 ||
+      (q.zero_points && m.dtype(q.zero_points) != DType::uint8))
+    return nullptr;
   const int64_t stored_columns = q.blocks() * q.block_size;
-  const Value* zero = zero_points
-                          ? edit.constant(as_matrix_of(code_type, *zero_points, q.rows, q.blocks()),
-                                          q.zero_points->name + "_codes")
-                          : edit.constant(filled_with(code_type, {q.rows, q.blocks()},
-                                                      static_cast<uint8_t>(q.default_zero_point())),
-                                          "zero_points");
-  const Value* matrix = edit.constant(as_matrix_of(code_type, *codes, q.rows, stored_columns),
-                                      q.codes->name + "_codes");
-  const Value* weights =
-      edit.op("DequantizeLinear", {matrix, with_shape(edit, q.scales, {q.rows, q.blocks()}), zero},
-              {{"axis", int64_t{1}}, {"block_size", q.block_size}});
+  if (q.bits == 4) {
+    q.codes = as_nibbles(m, edit, stored.codes, q.rows, stored_columns);
+    if (q.zero_points) q.zero_points = as_nibbles(m, edit, stored.zero_points, q.rows, q.blocks());
+    if (!q.codes || (stored.zero_points && !q.zero_points) ||
+        edit.graph().model().ir_version < kNibblesSinceIrVersion)
+      return nullptr;
+  }
+  if (!q.zero_points)
+    q.zero_points = edit.constant(filled_with(m.dtype(q.codes), {q.rows, q.blocks()},
+                                              static_cast<uint8_t>(q.default_zero_point())),
+                                  "zero_points");
+  const Value* weights = edit.op("DequantizeLinear", {q.codes, q.scales, q.zero_points},
+                                 {{"axis", int64_t{1}}, {"block_size", q.block_size}});
   return stored_columns == q.columns ? weights : slice(edit, weights, 1, 0, q.columns);
 }
 
@@ -144,7 +154,12 @@ Outcome matmul_nbits(Match& m, Edit& edit) {
   if (groups && static_size(edit, groups, 0) != q.columns)
     groups = slice(edit, groups, 0, 0, q.columns);
 
-  const Value* weights = groups ? nullptr : dequantize_linear(m, edit, stored);
+  if (groups && m.dtype(q.zero_points) == DType::uint8)
+    edit.note_limit("zero-points-with-groups",
+                    "packed zero points are applied as MatMulNBits defines them; ONNX Runtime's "
+                    "CPU kernel ignores them if there is a g_idx, and so computed something else");
+
+  const Value* weights = groups ? nullptr : dequantize_linear(m, edit, stored, q);
   if (!weights) weights = dequantize_by_arithmetic(edit, q, stored_columns, groups);
   const Value* y = edit.op("MatMul", {node.input(kInput), transpose(edit, weights, {1, 0})});
   return replace_outputs(m, edit, {node.input(kBias) ? edit.op("Add", {y, node.input(kBias)}) : y});

@@ -73,14 +73,16 @@ Outcome add_key_padding(Match& m, Edit& edit, Attention& a) {
   return Outcome::ok();
 }
 
-// Queries are counted from the end of the past. A lone query sees every key, however many are new.
+// Queries are counted from the end of the past. The last one sees every key, however many are new.
 const Value* earlier_keys(Edit& edit, const Attention& a, const Value* past, bool is_self) {
   const Value* queries = size_of(edit, a.query, 2);
   const Value* keys = size_of(edit, a.key, 2);
-  const Value* positions = count_up(edit, queries);
-  if (past) positions = edit.op("Add", {positions, size_of(edit, past, 2)});
-  if (!is_self)
-    positions = edit.op("Where", {edit.op("Equal", {queries, edit.ints({1})}), keys, positions});
+  const Value* steps = count_up(edit, queries);
+  const Value* positions = past ? edit.op("Add", {steps, size_of(edit, past, 2)}) : steps;
+  if (!is_self) {
+    const Value* is_last = edit.op("Equal", {steps, fold(edit, "Sub", {queries, edit.ints({1})})});
+    positions = edit.op("Where", {is_last, keys, positions});
+  }
   const Value* column = unsqueeze(edit, positions, {1});
   return within(edit, column, count_up(edit, keys), {.ahead = 0});
 }

@@ -61,11 +61,11 @@ Tensor filled_with(DType dtype, Ints shape, uint8_t code) {
   return {dtype, std::move(shape), std::make_shared<Filled>(byte)};
 }
 
-Tensor as_matrix_of(DType dtype, const Tensor& bytes, int64_t rows, int64_t columns) {
+Tensor nibble_matrix(const Tensor& bytes, int64_t rows, int64_t columns) {
   // ONNX also packs the low nibble first.
-  if (dtype == DType::uint8 || columns % 2 == 0) return {dtype, {rows, columns}, bytes.storage()};
-  return {
-      dtype, {rows, columns}, std::make_shared<UnpaddedNibbles>(bytes.storage(), rows, columns)};
+  std::shared_ptr<const Storage> storage = bytes.storage();
+  if (columns % 2 != 0) storage = std::make_shared<UnpaddedNibbles>(storage, rows, columns);
+  return {DType::uint4, {rows, columns}, std::move(storage)};
 }
 
 }  // namespace graft::lowering

@@ -10,7 +10,7 @@ namespace graft::lowering {
 /// A uint4 or uint8 tensor whose elements are all `code`.
 Tensor filled_with(DType dtype, Ints shape, uint8_t code);
 
-/// Bytes that hold `rows` rows, each padded to a whole byte, as a uint4 or uint8 matrix.
-Tensor as_matrix_of(DType dtype, const Tensor& bytes, int64_t rows, int64_t columns);
+/// Bytes that hold `rows` rows, each padded to a whole byte, as a uint4 matrix.
+Tensor nibble_matrix(const Tensor& bytes, int64_t rows, int64_t columns);
 
 }  // namespace graft::lowering
