@@ -1,8 +1,10 @@
 #include "cli/progress_bar.h"
 
 #include <fmt/core.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "ir/strings.h"
@@ -12,7 +14,15 @@ namespace {
 
 constexpr std::chrono::milliseconds kFirstDraw(300);
 constexpr std::chrono::milliseconds kRedraw(100);
-constexpr uint64_t kWidth = 30;
+constexpr uint64_t kWidestBar = 30;
+constexpr uint64_t kBesideBar = sizeof "writing [] 1.23 GB of 1.23 GB";
+
+// A line that wraps could not be drawn over.
+uint64_t bar_width() {
+  winsize size{};
+  if (::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_col == 0) return kWidestBar;
+  return std::clamp<uint64_t>(size.ws_col, kBesideBar + 1, kBesideBar + kWidestBar) - kBesideBar;
+}
 
 }  // namespace
 
@@ -24,8 +34,9 @@ void ProgressBar::update(uint64_t done, uint64_t total) {
   if (!enabled_ || done >= total || Clock::now() < next_draw_) return;
   next_draw_ = Clock::now() + kRedraw;
   visible_ = true;
-  fmt::print(stderr, "\rwriting [{:<{}}] {} of {}\x1b[K", std::string(done * kWidth / total, '#'),
-             kWidth, format_bytes(done), format_bytes(total));
+  const uint64_t width = bar_width();
+  fmt::print(stderr, "\rwriting [{:<{}}] {} of {}\x1b[K", std::string(done * width / total, '#'),
+             width, format_bytes(done), format_bytes(total));
 }
 
 void ProgressBar::clear() {

@@ -64,13 +64,6 @@ bool refer_to_input(const Tensor& tensor, const Locations& reused, onnx::TensorP
   return found != reused.end();
 }
 
-void embed_all(const Model& model, onnx::ModelProto& proto) {
-  model_to_proto(
-      model,
-      [](const Tensor& tensor, onnx::TensorProto& out, bool) { embed_elements(tensor, out); },
-      proto);
-}
-
 }  // namespace
 
 EncodedModel::EncodedModel(const Model& model, const std::filesystem::path& path,
@@ -99,12 +92,11 @@ EncodedModel::EncodedModel(const Model& model, const std::filesystem::path& path
         embed_elements(tensor, out);
       }
     };
-    onnx::ModelProto proto;
-    model_to_proto(model, place, proto);
+    std::string serialized = encode_model(model, place);
     // A placeholder is longer than the length prefixes that its tensor adds.
-    if (proto.ByteSizeLong() + blobs.total_bytes() > wire::kLargestMessage) continue;
-    message_ = wire::with_weights(
-        is_text ? print_text(proto, warnings_) : proto.SerializeAsString(), blobs);
+    if (serialized.size() + blobs.total_bytes() > wire::kLargestMessage) continue;
+    if (is_text) serialized = print_text(serialized, warnings_);
+    message_ = wire::with_weights(std::move(serialized), blobs);
     data_files_ = layout.files();
     return;
   }
@@ -113,18 +105,23 @@ EncodedModel::EncodedModel(const Model& model, const std::filesystem::path& path
 }
 
 std::string serialize_model(const Model& model) {
-  onnx::ModelProto proto;
-  embed_all(model, proto);
-  if (proto.ByteSizeLong() > wire::kLargestMessage)
-    throw Error("the model is over protobuf's 2 GiB limit", "write it to a file instead");
-  return proto.SerializeAsString();
+  const auto check = [](uint64_t size) {
+    if (size > wire::kLargestMessage)
+      throw Error("the model is over protobuf's 2 GiB limit", "write it to a file instead");
+  };
+  uint64_t weights = 0;
+  std::string serialized =
+      encode_model(model, [&](const Tensor& tensor, onnx::TensorProto& out, bool) {
+        check(weights += tensor.byte_size());
+        embed_elements(tensor, out);
+      });
+  check(serialized.size());
+  return serialized;
 }
 
 std::string print_model(const Model& model) {
-  onnx::ModelProto proto;
-  embed_all(model, proto);
   std::vector<std::string> warnings;
-  return print_text(proto, warnings);
+  return print_text(serialize_model(model), warnings);
 }
 
 }  // namespace graft

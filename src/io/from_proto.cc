@@ -42,9 +42,19 @@ Opsets take_opsets(google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>*
   })};
 }
 
-Declaration declaration_of(onnx::ValueInfoProto& proto) {
-  proto.clear_name();
-  return {type_from_proto(proto.type()), proto.SerializeAsString()};
+// Visits the messages of a repeated field, and then those that are still serialized.
+template <class Message, class Visit>
+void for_each(google::protobuf::RepeatedPtrField<Message>& parsed,
+              const std::vector<std::string_view>& serialized, Visit visit) {
+  for (Message& message : parsed) visit(message);
+  Message message;
+  for (const std::string_view bytes : serialized) {
+    if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+      if constexpr (std::is_same_v<Message, onnx::NodeProto>) wire::check_node_nesting(bytes);
+      throw Error(text("it is damaged: protobuf cannot parse an {}", message.GetTypeName()));
+    }
+    visit(message);
+  }
 }
 
 // Models of IR version 1 leave the type of an attribute out.
@@ -59,29 +69,30 @@ class Reader {
  public:
   Reader(Model& model, const TensorSources& sources) : model_(model), sources_(sources) {}
 
-  void read(onnx::GraphProto& proto, Graph& graph) {
+  void read(onnx::GraphProto& proto, Graph& graph, const wire::Bulk& bulk = {}) {
     if (scopes_.size() > kDeepestNesting) refuse_deep_nesting();
     scopes_.emplace_back();
+    scopes_.back().reserve(bulk.nodes.size() + bulk.initializers.size());
     graph.name = TAKE(proto, name);
     for (onnx::ValueInfoProto& input : *proto.mutable_input()) {
       Value* value = define(graph.make_value(input.name()));
       value->declared = declaration_of(input);
       graph.insert_input(graph.inputs().size(), value);
     }
-    for (onnx::TensorProto& weight : *proto.mutable_initializer()) {
+    for_each(*proto.mutable_initializer(), bulk.initializers, [&](onnx::TensorProto& weight) {
       Value* value = initialized(graph, TAKE(weight, name));
       graph.set_initializer(value, tensor_from_proto(weight, sources_, text("weight {}", value)));
-    }
+    });
     for (onnx::SparseTensorProto& weight : *proto.mutable_sparse_initializer()) {
       Value* value = initialized(graph, TAKE(*weight.mutable_values(), name));
       graph.set_initializer(value, read(weight, text("sparse weight {}", value)));
     }
-    read_nodes(*proto.mutable_node(), graph);
+    read_nodes(*proto.mutable_node(), bulk.nodes, graph);
     for (onnx::ValueInfoProto& output : *proto.mutable_output()) {
       Value* value = find_output(output.name());
       graph.add_output(value, declaration_of(output));
     }
-    read_value_infos(*proto.mutable_value_info(), graph);
+    read_value_infos(*proto.mutable_value_info(), bulk.value_infos, graph);
     release(proto.mutable_input());
     release(proto.mutable_initializer());
     release(proto.mutable_sparse_initializer());
@@ -101,9 +112,9 @@ class Reader {
                                     [&](onnx::AttributeProto& a) { return read(a, body.sink()); });
     for (const std::string& name : proto.input())
       body.insert_input(body.inputs().size(), define(body.make_value(name)));
-    read_nodes(*proto.mutable_node(), body);
+    read_nodes(*proto.mutable_node(), {}, body);
     for (const std::string& name : proto.output()) body.add_output(find_output(name), {});
-    read_value_infos(*proto.mutable_value_info(), body);
+    read_value_infos(*proto.mutable_value_info(), {}, body);
     proto.clear_input();
     proto.clear_output();
     function.carried = proto.SerializeAsString();
@@ -111,6 +122,12 @@ class Reader {
   }
 
  private:
+  Declaration declaration_of(onnx::ValueInfoProto& proto) {
+    proto.clear_name();
+    std::string carried = proto.SerializeAsString();
+    return {types_.of(carried), std::move(carried)};
+  }
+
   Value* define(Value* value) {
     if (!scopes_.back().try_emplace(value->name, value).second)
       throw Error(text("the value {} is defined twice", value));
@@ -137,14 +154,11 @@ class Reader {
   }
 
   // Outputs come first, so that nodes may be in any order.
-  void read_nodes(google::protobuf::RepeatedPtrField<onnx::NodeProto>& protos, Graph& graph) {
+  void read_nodes(google::protobuf::RepeatedPtrField<onnx::NodeProto>& protos,
+                  const std::vector<std::string_view>& more, Graph& graph) {
     std::vector<Node*> nodes;
-    scopes_.back().reserve(scopes_.back().size() + static_cast<size_t>(protos.size()));
-    for (onnx::NodeProto& proto : protos) {
-      Node& node =
-          *nodes.emplace_back(graph.make_node({TAKE(proto, op_type), TAKE(proto, domain)}));
-      node.name = TAKE(proto, name);
-      node.overload = TAKE(proto, overload);
+    for_each(protos, more, [&](onnx::NodeProto& proto) {
+      Node& node = *nodes.emplace_back(graph.make_node(""));
       node.reserve_outputs(static_cast<size_t>(proto.output_size()));
       for (int slot = 0; slot < proto.output_size(); ++slot) {
         if (proto.output(slot).empty()) continue;
@@ -152,10 +166,14 @@ class Reader {
         value->name = proto.output(slot);
         define(value);
       }
-    }
+    });
     auto next = nodes.begin();
-    for (onnx::NodeProto& proto : protos) {
+    for_each(protos, more, [&](onnx::NodeProto& proto) {
       Node& node = **next++;
+      node.op_type = TAKE(proto, op_type);
+      node.domain = TAKE(proto, domain);
+      node.name = TAKE(proto, name);
+      node.overload = TAKE(proto, overload);
       for (const std::string& name : proto.input()) {
         Value* value = name.empty() ? nullptr : find(name);
         if (!value && !name.empty())
@@ -168,15 +186,15 @@ class Reader {
       proto.clear_output();
       node.carried = proto.SerializeAsString();
       graph.insert_before(graph.sink(), node);
-    }
+    });
     release(&protos);
     sort_topologically(graph);
   }
 
   void read_value_infos(google::protobuf::RepeatedPtrField<onnx::ValueInfoProto>& protos,
-                        Graph& graph) const {
+                        const std::vector<std::string_view>& more, Graph& graph) {
     uint32_t position = 0;
-    for (onnx::ValueInfoProto& proto : protos) {
+    for_each(protos, more, [&](onnx::ValueInfoProto& proto) {
       Value* value = find(proto.name(), true);
       if (value && !value->listed_at && !(value->is_input() && !value->declared.carried.empty())) {
         value->declared = declaration_of(proto);
@@ -184,7 +202,7 @@ class Reader {
       } else {
         graph.stray_infos.push_back({position++, proto.SerializeAsString()});
       }
-    }
+    });
     release(&protos);
   }
 
@@ -262,12 +280,14 @@ class Reader {
 
   Model& model_;
   const TensorSources& sources_;
+  DeclaredTypes types_;
   std::vector<std::unordered_map<std::string_view, Value*>> scopes_;
 };
 
 }  // namespace
 
-std::unique_ptr<Model> model_from_proto(onnx::ModelProto& proto, const TensorSources& sources) {
+std::unique_ptr<Model> model_from_proto(onnx::ModelProto& proto, const wire::Bulk& bulk,
+                                        const TensorSources& sources) {
   // Protobuf writes the imports after the graph, so a file cut there still parses.
   if (proto.opset_import().empty() && proto.ir_version() >= 3)
     throw Error("the model imports no opset", "the file may be cut short; copy it again");
@@ -278,7 +298,7 @@ std::unique_ptr<Model> model_from_proto(onnx::ModelProto& proto, const TensorSou
     return std::pair<std::string, std::string>(entry.key(), entry.value());
   });
   Reader reader(*model, sources);
-  reader.read(*proto.mutable_graph(), model->graph());
+  reader.read(*proto.mutable_graph(), model->graph(), bulk);
   for (onnx::FunctionProto& source : *proto.mutable_functions()) {
     Function& function = *model->functions.emplace_back(std::make_unique<Function>());
     function.name = TAKE(source, name);

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <unordered_map>
 
 #include "graft/io.h"
 #include "io/external_data.h"
@@ -31,6 +32,16 @@ void embed_elements(const Tensor& tensor, onnx::TensorProto& proto);
 Type type_from_proto(const onnx::TypeProto& proto);
 void type_to_proto(const Type& type, onnx::TypeProto& proto);
 
+/// A model has few types and many values, which can share their symbols.
+class DeclaredTypes {
+ public:
+  /// `declaration` is a serialized `ValueInfoProto` without a name.
+  const Type& of(const std::string& declaration);
+
+ private:
+  std::unordered_map<std::string, Type> types_;
+};
+
 /// Visits every `TensorProto`, nested graphs included.
 using VisitTensor = std::function<void(onnx::TensorProto&)>;
 void for_each_tensor(onnx::AttributeProto& attribute, const VisitTensor& visit);
@@ -40,13 +51,15 @@ void for_each_tensor(onnx::GraphProto& graph, const VisitTensor& visit);
 void drop_duplicates(onnx::ModelProto& proto, const TensorSources& sources,
                      const ReadOptions& options);
 
-/// Consumes `proto`.
-std::unique_ptr<Model> model_from_proto(onnx::ModelProto& proto, const TensorSources& sources);
+/// Consumes `proto`, whose main graph also has what is in `bulk`.
+std::unique_ptr<Model> model_from_proto(onnx::ModelProto& proto, const wire::Bulk& bulk,
+                                        const TensorSources& sources);
 
 /// Gives a described and named tensor its elements, or a reference to them.
 using PlaceTensor = std::function<void(const Tensor&, onnx::TensorProto&, bool in_attribute)>;
 
-void model_to_proto(const Model& model, const PlaceTensor& place, onnx::ModelProto& proto);
+/// A serialized `ModelProto`, which may be over protobuf's limit.
+std::string encode_model(const Model& model, const PlaceTensor& place);
 /// With every tensor inline.
 void attribute_to_proto(const Attribute& attribute, onnx::AttributeProto& proto);
 
@@ -59,9 +72,9 @@ void place_training_data(const Model& model, const PlaceTensor& place, onnx::Mod
 void refer_to(const std::string& location, uint64_t offset, uint64_t length,
               onnx::TensorProto& proto);
 
-/// ONNX's text syntax. Printing consumes `proto`. It fails if the text would not read back as the
+/// ONNX's text syntax. Printing fails if the text would not read back as the
 /// same graph, and adds a warning if it only loses annotations.
 void parse_text(std::string_view source, onnx::ModelProto& proto);
-std::string print_text(onnx::ModelProto& proto, std::vector<std::string>& warnings);
+std::string print_text(const std::string& serialized, std::vector<std::string>& warnings);
 
 }  // namespace graft

@@ -10,45 +10,62 @@
 namespace graft {
 namespace {
 
-std::unique_ptr<Model> convert(onnx::ModelProto& proto, const wire::Blobs& blobs,
-                               const std::string& folder, const ReadOptions& options) {
-  DataFiles data_files(folder);
-  if (options.on_duplicate) drop_duplicates(proto, {blobs, data_files}, options);
-  return model_from_proto(proto, {blobs, data_files});
-}
+/// A model on its way to the IR.
+class Source {
+ public:
+  explicit Source(ReadOptions options = {}) : options_(std::move(options)) {}
 
-void parse_binary(const std::string& serialized, onnx::ModelProto& proto) {
-  if (!proto.ParseFromString(serialized)) {
-    wire::check_nesting(serialized);
-    throw Error("it is not an ONNX model: protobuf cannot parse it");
-  }
-  if (!proto.has_graph()) throw Error("it is not an ONNX model: it holds no graph");
-}
-
-void parse_file(const std::shared_ptr<const File>& file, wire::Blobs& blobs,
-                onnx::ModelProto& proto) {
-  if (file->size() == 0) throw Error("the file is empty");
-  try {
-    if (is_text_model(file->path())) {
-      parse_text(file->read_all(), proto);
-    } else {
-      parse_binary(wire::read_without_weights(file, blobs), proto);
+  void parse_binary(std::string serialized) {
+    serialized_ = std::move(serialized);
+    if (serialized_.size() > wire::kLargestMessage)
+      throw Error("it is not an ONNX model: protobuf stops at 2 GiB, and this is larger");
+    // Finding duplicates takes the whole tree of messages.
+    if (!proto_.ParseFromString(options_.on_duplicate ? serialized_
+                                                      : take_bulk(serialized_, bulk_))) {
+      wire::check_model_nesting(serialized_);
+      throw Error("it is not an ONNX model: protobuf cannot parse it");
     }
-  } catch (const Error&) {
-    refuse_other_format(*file);
-    throw;
+    if (!proto_.has_graph()) throw Error("it is not an ONNX model: it holds no graph");
   }
-}
+
+  void parse_source(std::string_view source) { parse_text(source, proto_); }
+
+  void parse_file(const std::shared_ptr<const File>& file) {
+    if (file->size() == 0) throw Error("the file is empty");
+    try {
+      if (is_text_model(file->path())) {
+        parse_source(file->read_all());
+      } else {
+        parse_binary(wire::read_without_weights(file, blobs_));
+      }
+    } catch (const Error&) {
+      refuse_other_format(*file);
+      throw;
+    }
+  }
+
+  std::unique_ptr<Model> convert(const std::string& folder) {
+    DataFiles data_files(folder);
+    if (options_.on_duplicate) drop_duplicates(proto_, {blobs_, data_files}, options_);
+    return model_from_proto(proto_, bulk_, {blobs_, data_files});
+  }
+
+ private:
+  ReadOptions options_;
+  std::string serialized_;
+  wire::Bulk bulk_;
+  wire::Blobs blobs_;
+  onnx::ModelProto proto_;
+};
 
 }  // namespace
 
 std::unique_ptr<Model> read_model(const std::string& path, const ReadOptions& options) {
   const auto file = std::make_shared<const File>(path);
   try {
-    onnx::ModelProto proto;
-    wire::Blobs blobs;
-    parse_file(file, blobs, proto);
-    auto model = convert(proto, blobs, std::filesystem::path(path).parent_path().string(), options);
+    Source source(options);
+    source.parse_file(file);
+    auto model = source.convert(std::filesystem::path(path).parent_path().string());
     model->file = file;
     return model;
   } catch (const Error& error) {
@@ -58,17 +75,15 @@ std::unique_ptr<Model> read_model(const std::string& path, const ReadOptions& op
 
 std::unique_ptr<Model> parse_model(std::string serialized, const std::string& folder,
                                    const ReadOptions& options) {
-  if (serialized.size() > wire::kLargestMessage)
-    throw Error("it is not an ONNX model: protobuf stops at 2 GiB, and this is larger");
-  onnx::ModelProto proto;
-  parse_binary(std::exchange(serialized, {}), proto);
-  return convert(proto, {}, folder, options);
+  Source source(options);
+  source.parse_binary(std::move(serialized));
+  return source.convert(folder);
 }
 
 std::unique_ptr<Model> parse_model_text(const std::string& source) {
-  onnx::ModelProto proto;
-  parse_text(source, proto);
-  return convert(proto, {}, ".", {});
+  Source parsed;
+  parsed.parse_source(source);
+  return parsed.convert(".");
 }
 
 }  // namespace graft

@@ -190,6 +190,16 @@ Type type_from_proto(const onnx::TypeProto& proto) {
   return type;
 }
 
+const Type& DeclaredTypes::of(const std::string& declaration) {
+  const auto [entry, is_new] = types_.try_emplace(declaration);
+  if (is_new) {
+    onnx::ValueInfoProto proto;
+    proto.ParseFromString(declaration);
+    entry->second = type_from_proto(proto.type());
+  }
+  return entry->second;
+}
+
 void type_to_proto(const Type& type, onnx::TypeProto& proto) {
   proto.Clear();
   if (!type.non_tensor.empty()) proto.ParseFromString(type.non_tensor);

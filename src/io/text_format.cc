@@ -64,6 +64,13 @@ class Printer {
     loses_annotations_ |= !message.doc_string().empty() || !message.metadata_props().empty();
   }
 
+  void note_value(const onnx::ValueInfoProto& info) {
+    note(info);
+    loses_annotations_ |= !info.type().denotation().empty();
+    for (const auto& dim : info.type().tensor_type().shape().dim())
+      loses_annotations_ |= !dim.denotation().empty();
+  }
+
   void prepare(onnx::TensorProto& tensor) {
     note(tensor);
     const auto dtype = static_cast<DType>(tensor.data_type());
@@ -89,6 +96,7 @@ class Printer {
 
   void prepare(onnx::NodeProto& node) {
     note(node);
+    loses_annotations_ |= !node.device_configurations().empty();
     prepare_each(*node.mutable_attribute());
   }
 
@@ -98,7 +106,7 @@ class Printer {
       refuse("the sparse weight " + quote(graph.sparse_initializer(0).values().name()));
     if (!graph.quantization_annotation().empty()) refuse("quantization annotations");
     for (const auto* infos : {&graph.input(), &graph.output(), &graph.value_info()})
-      for (const auto& info : *infos) note(info);
+      for (const auto& info : *infos) note_value(info);
     prepare_each(*graph.mutable_initializer());
     prepare_each(*graph.mutable_node());
   }
@@ -173,13 +181,15 @@ void parse_text(std::string_view source, onnx::ModelProto& proto) {
   throw Error("it is not valid ONNX text: " + printable(trimmed(problem)));
 }
 
-std::string print_text(onnx::ModelProto& proto, std::vector<std::string>& warnings) {
+std::string print_text(const std::string& serialized, std::vector<std::string>& warnings) {
+  onnx::ModelProto proto;
+  if (!proto.ParseFromString(serialized)) refuse("a model that protobuf cannot read");
   Printer printer;
   std::string source = printer.print(proto);
   if (printer.loses_annotations())
     warnings.emplace_back(
-        "ONNX's text syntax keeps doc strings and metadata for the model only, and no types "
-        "inside functions; the rest were left out");
+        "ONNX's text syntax has no place for the doc strings, metadata and other annotations of "
+        "graphs, nodes and values; they were left out");
   try {
     onnx::ModelProto read_back;
     parse_text(source, read_back);

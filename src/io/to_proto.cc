@@ -20,12 +20,13 @@ const std::string& name_of(const Value* value) {
   return value ? value->name : omitted;
 }
 
-void write(const std::string& name, const Declaration& declared, onnx::ValueInfoProto& proto) {
-  proto.ParseFromString(declared.carried);
-  proto.set_name(name);
-  // An unchanged type keeps its own spelling and denotations.
-  if (type_from_proto(proto.type()) != declared.type)
-    type_to_proto(declared.type, *proto.mutable_type());
+void append_message(std::string& out, uint32_t field,
+                    const google::protobuf::MessageLite& message) {
+  const size_t size = message.ByteSizeLong();
+  if (size > wire::kLargestMessage) throw Error("a tensor is over protobuf's 2 GiB limit");
+  wire::append_header(out, field, size);
+  out.resize(out.size() + size);
+  message.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(&out[out.size() - size]));
 }
 
 void write(const Opsets& opsets, Repeated<onnx::OperatorSetIdProto>& protos) {
@@ -37,12 +38,14 @@ void write(const Opsets& opsets, Repeated<onnx::OperatorSetIdProto>& protos) {
   }
 }
 
-void write_value_infos(const Graph& graph, Repeated<onnx::ValueInfoProto>& protos) {
-  struct Listed {
-    uint32_t position;
-    const Value* value;
-    const std::string* stray;
-  };
+/// An entry of `value_info`: a value, or else a stray.
+struct Listed {
+  uint32_t position;
+  const Value* value;
+  const std::string* stray;
+};
+
+std::vector<Listed> value_infos_of(const Graph& graph) {
   std::vector<Listed> listed;
   const auto add = [&](const Value* value) {
     if (value && value->listed_at) listed.push_back({*value->listed_at, value, nullptr});
@@ -54,43 +57,43 @@ void write_value_infos(const Graph& graph, Repeated<onnx::ValueInfoProto>& proto
   for (const Graph::StrayInfo& stray : graph.stray_infos)
     listed.push_back({stray.listed_at, nullptr, &stray.serialized});
   std::ranges::stable_sort(listed, {}, &Listed::position);
-  for (const Listed& entry : listed) {
-    if (entry.value) {
-      write(entry.value->name, entry.value->declared, *protos.Add());
-    } else {
-      protos.Add()->ParseFromString(*entry.stray);
-    }
-  }
+  return listed;
 }
 
 class Writer {
  public:
   explicit Writer(const PlaceTensor& place) : place_(place) {}
 
-  void write_graph(const Graph& graph, onnx::GraphProto& proto) const {
-    // Inlining can nest graphs more deeply than the input did.
-    size_t depth = 0;
-    for (const Node* parent = graph.parent(); parent; parent = parent->graph().parent()) ++depth;
-    if (depth > kDeepestNesting) refuse_deep_nesting();
-    proto.ParseFromString(graph.carried);
-    if (!graph.name.empty()) proto.set_name(graph.name);
-    for (const Value* value : graph.inputs())
-      write(value->name, value->declared, *proto.add_input());
-    for (const Value* value : graph.initializers()) {
-      if (value->initializer()) {
-        write_tensor(*value->initializer(), *proto.add_initializer(), &value->name);
-      } else {
-        write_tensor(*value->sparse_initializer(), *proto.add_sparse_initializer(), &value->name);
-      }
+  // The same bytes as protobuf would give, but with the bulk serialized one message at a time.
+  void append_main_graph(const Graph& graph, std::string& out) {
+    using wire::Bulk;
+    onnx::GraphProto proto;
+    write_all_but_bulk(graph, proto);
+    const std::string rest = proto.SerializeAsString();
+
+    onnx::NodeProto node_proto;
+    for (const Node* node : graph.nodes()) {
+      write_node(*node, node_proto);
+      append_message(out, Bulk::kNode, node_proto);
     }
-    for (const Node* node : graph.nodes()) write_node(*node, *proto.add_node());
-    for (size_t slot = 0; slot < graph.sink().input_count(); ++slot)
-      write(name_of(graph.sink().input(slot)), graph.output_declarations[slot],
-            *proto.add_output());
-    write_value_infos(graph, *proto.mutable_value_info());
+    out += wire::fields_between(rest, Bulk::kNode, Bulk::kInitializer);
+    onnx::TensorProto tensor_proto;
+    for (const Value* value : graph.initializers()) {
+      if (!value->initializer()) continue;
+      tensor_proto.Clear();
+      write_tensor(*value->initializer(), tensor_proto, &value->name);
+      append_message(out, Bulk::kInitializer, tensor_proto);
+    }
+    out += wire::fields_between(rest, Bulk::kInitializer + 1, Bulk::kValueInfo);
+    for (const Listed& entry : value_infos_of(graph)) {
+      const std::string info = serialized(entry);
+      wire::append_header(out, Bulk::kValueInfo, info.size());
+      out += info;
+    }
+    out += wire::fields_between(rest, Bulk::kValueInfo + 1);
   }
 
-  void write_function(const Function& function, onnx::FunctionProto& proto) const {
+  void write_function(const Function& function, onnx::FunctionProto& proto) {
     proto.ParseFromString(function.carried);
     proto.set_name(function.name);
     if (!function.domain.empty()) proto.set_domain(function.domain);
@@ -103,10 +106,11 @@ class Writer {
     for (const Value* value : body.inputs()) proto.add_input(value->name);
     for (const Node* node : body.nodes()) write_node(*node, *proto.add_node());
     for (const Value* value : body.sink().inputs()) proto.add_output(name_of(value));
-    write_value_infos(body, *proto.mutable_value_info());
+    for (const Listed& entry : value_infos_of(body))
+      proto.add_value_info()->ParseFromString(serialized(entry));
   }
 
-  void write_attribute(const Attribute& attribute, onnx::AttributeProto& proto) const {
+  void write_attribute(const Attribute& attribute, onnx::AttributeProto& proto) {
     using Proto = onnx::AttributeProto;
     proto.ParseFromString(attribute.carried);
     proto.set_name(attribute.name);
@@ -168,7 +172,51 @@ class Writer {
   }
 
  private:
-  void write_node(const Node& node, onnx::NodeProto& proto) const {
+  void write_all_but_bulk(const Graph& graph, onnx::GraphProto& proto) {
+    proto.ParseFromString(graph.carried);
+    if (!graph.name.empty()) proto.set_name(graph.name);
+    for (const Value* value : graph.inputs())
+      proto.add_input()->ParseFromString(serialized(value->name, value->declared));
+    for (const Value* value : graph.initializers())
+      if (const SparseTensor* sparse = value->sparse_initializer())
+        write_tensor(*sparse, *proto.add_sparse_initializer(), &value->name);
+    for (size_t slot = 0; slot < graph.sink().input_count(); ++slot)
+      proto.add_output()->ParseFromString(
+          serialized(name_of(graph.sink().input(slot)), graph.output_declarations[slot]));
+  }
+
+  void write_graph(const Graph& graph, onnx::GraphProto& proto) {
+    // Inlining can nest graphs more deeply than the input did.
+    size_t depth = 0;
+    for (const Node* parent = graph.parent(); parent; parent = parent->graph().parent()) ++depth;
+    if (depth > kDeepestNesting) refuse_deep_nesting();
+    write_all_but_bulk(graph, proto);
+    for (const Node* node : graph.nodes()) write_node(*node, *proto.add_node());
+    for (const Value* value : graph.initializers())
+      if (value->initializer())
+        write_tensor(*value->initializer(), *proto.add_initializer(), &value->name);
+    for (const Listed& entry : value_infos_of(graph))
+      proto.add_value_info()->ParseFromString(serialized(entry));
+  }
+
+  std::string serialized(const Listed& entry) {
+    return entry.value ? serialized(entry.value->name, entry.value->declared) : *entry.stray;
+  }
+
+  // A `ValueInfoProto`. An unchanged type keeps its own spelling and denotations.
+  std::string serialized(const std::string& name, const Declaration& declared) {
+    std::string info;
+    wire::append_header(info, onnx::ValueInfoProto::kNameFieldNumber, name.size());
+    info += name;
+    if (types_.of(declared.carried) == declared.type) return std::move(info) + declared.carried;
+    onnx::ValueInfoProto proto;
+    proto.ParseFromString(declared.carried);
+    type_to_proto(declared.type, *proto.mutable_type());
+    proto.AppendToString(&info);
+    return info;
+  }
+
+  void write_node(const Node& node, onnx::NodeProto& proto) {
     proto.ParseFromString(node.carried);
     proto.set_op_type(node.op_type);
     if (!node.domain.empty()) proto.set_domain(node.domain);
@@ -196,11 +244,13 @@ class Writer {
   }
 
   const PlaceTensor& place_;
+  DeclaredTypes types_;
 };
 
 }  // namespace
 
-void model_to_proto(const Model& model, const PlaceTensor& place, onnx::ModelProto& proto) {
+std::string encode_model(const Model& model, const PlaceTensor& place) {
+  onnx::ModelProto proto;
   proto.ParseFromString(model.carried);
   if (model.ir_version != 0) proto.set_ir_version(model.ir_version);
   write(model.opsets, *proto.mutable_opset_import());
@@ -210,10 +260,20 @@ void model_to_proto(const Model& model, const PlaceTensor& place, onnx::ModelPro
     entry.set_value(value);
   }
   place_training_data(model, place, proto);
-  const Writer writer(place);
-  writer.write_graph(model.graph(), *proto.mutable_graph());
+  Writer writer(place);
+  std::string out;
+  if (model.file) out.reserve(std::min(model.file->size(), wire::kMostReserved));
+  writer.append_main_graph(model.graph(), out);
   for (const auto& function : model.functions)
     writer.write_function(*function, *proto.add_functions());
+
+  if (proto.ByteSizeLong() > wire::kLargestMessage)
+    throw Error("the model's functions and metadata are over protobuf's 2 GiB limit");
+  const std::string rest = proto.SerializeAsString();
+  std::string head = wire::fields_between(rest, 1, wire::Bulk::kGraph);
+  wire::append_header(head, wire::Bulk::kGraph, out.size());
+  out.insert(0, head).append(wire::fields_between(rest, wire::Bulk::kGraph + 1));
+  return out;
 }
 
 void attribute_to_proto(const Attribute& attribute, onnx::AttributeProto& proto) {

@@ -58,11 +58,6 @@ void append_varint(std::string& out, uint64_t number) {
   out.append(bytes.data(), pb::CodedOutputStream::WriteVarint64ToArray(number, bytes.data()));
 }
 
-void append_header(std::string& out, uint32_t field, uint64_t length) {
-  append_varint(out, field << 3 | kDelimited);
-  append_varint(out, length);
-}
-
 struct Field {
   uint32_t tag = 0;
   uint64_t varint = 0;  // The value of a varint field, or the length of a delimited one.
@@ -74,6 +69,11 @@ struct Field {
   void append_header_to(std::string& out) const {
     append_varint(out, tag);
     if (is_delimited() || (tag & 7) == kVarint) append_varint(out, varint);
+  }
+
+  void append_to(std::string& out, std::string_view body) const {
+    append_header_to(out);
+    out += body;
   }
 };
 
@@ -141,13 +141,24 @@ class FileStream final : public pb::CopyingInputStream {
   uint64_t position_ = 0;
 };
 
+// A varint may have needless bytes, so a length can be filled in after what it measures.
+constexpr size_t kLengthBytes = 5;
+
+void write_padded_length(uint64_t length, char* out) {
+  for (size_t i = 1; i <= kLengthBytes; ++i, length >>= 7)
+    *out++ = static_cast<char>((length & 0x7f) | (i < kLengthBytes ? 0x80 : 0));
+}
+
 class Stripper {
  public:
   Stripper(const std::shared_ptr<const File>& file, Blobs& blobs)
-      : file_(file), blobs_(blobs), stream_(*file), adaptor_(&stream_), in_(&adaptor_) {}
+      : file_(file),
+        blobs_(blobs),
+        stream_(*file),
+        adaptor_(&stream_, kReadBytes),
+        in_(&adaptor_) {}
 
-  std::string strip(Message message, uint64_t length, size_t depth) {
-    std::string out;
+  void strip(Message message, uint64_t length, size_t depth, std::string& out) {
     // A typed field may come in several runs, and then it is not one file range.
     std::optional<Blob> blob;
     bool data_seen = false;
@@ -157,9 +168,10 @@ class Stripper {
       const bool data = message == Message::tensor && holds_data(field.number());
       if (data && blob) std::exchange(blob, std::nullopt)->append_to(out);
       if (const auto nested = large ? follow(message, field.number()) : std::nullopt) {
-        const std::string stripped = strip(*nested, field.length, deeper(message, *nested, depth));
-        append_header(out, field.number(), stripped.size());
-        out += stripped;
+        append_varint(out, field.tag);
+        const size_t start = out.append(kLengthBytes, '\0').size();
+        strip(*nested, field.length, deeper(message, *nested, depth), out);
+        write_padded_length(out.size() - start, &out[start - kLengthBytes]);
       } else if (data && large && !data_seen) {
         blob = {std::make_shared<FileRange>(file_, position()), field.length, field.number()};
         in_.Skip(static_cast<int>(field.length));
@@ -175,10 +187,11 @@ class Stripper {
       append_header(out, kRawData, placeholder.size());
       out += placeholder;
     }
-    return out;
   }
 
  private:
+  static constexpr int kReadBytes = 32 << 10;
+
   static bool holds_data(uint32_t field) {
     return field == kRawData || field == kFloatData || field == kDoubleData;
   }
@@ -244,8 +257,7 @@ Pieces splice(Message message, std::string_view bytes, const Blobs& blobs) {
       append_header(out.tail(), field.number(), inner.size());
       out.add(inner);
     } else {
-      field.append_header_to(out.tail());
-      out.tail() += body;
+      field.append_to(out.tail(), body);
     }
   });
   return out;
@@ -290,10 +302,58 @@ std::string read_without_weights(const std::shared_ptr<const File>& file, Blobs&
   if (file->size() > kLargestMessage)
     throw Error("it is not an ONNX model: protobuf stops at 2 GiB, and this file is larger",
                 "a model of that size keeps its weights in a data file; name the small .onnx file");
-  return Stripper(file, blobs).strip(Message::model, file->size(), 0);
+  std::string stripped;
+  stripped.reserve(std::min(file->size(), kMostReserved));
+  Stripper(file, blobs).strip(Message::model, file->size(), 0, stripped);
+  return stripped;
 }
 
-void check_nesting(std::string_view serialized) { check_nesting(Message::model, serialized, 0); }
+std::string take_bulk(std::string_view serialized, Bulk& bulk) {
+  std::string model;
+  for_each_field(serialized, [&](const Field& outer, std::string_view contents) {
+    if (outer.number() != Bulk::kGraph || !outer.is_delimited()) {
+      outer.append_to(model, contents);
+      return;
+    }
+    std::string graph;
+    for_each_field(contents, [&](const Field& field, std::string_view body) {
+      const uint32_t number = field.is_delimited() ? field.number() : 0;
+      if (number == Bulk::kNode) {
+        bulk.nodes.push_back(body);
+      } else if (number == Bulk::kInitializer) {
+        bulk.initializers.push_back(body);
+      } else if (number == Bulk::kValueInfo) {
+        bulk.value_infos.push_back(body);
+      } else {
+        field.append_to(graph, body);
+      }
+    });
+    append_header(model, Bulk::kGraph, graph.size());
+    model += graph;
+  });
+  return model;
+}
+
+std::string fields_between(std::string_view serialized, uint32_t first, uint32_t last) {
+  std::string fields;
+  for_each_field(serialized, [&](const Field& field, std::string_view body) {
+    if (field.number() >= first && field.number() <= last) field.append_to(fields, body);
+  });
+  return fields;
+}
+
+void append_header(std::string& out, uint32_t field, uint64_t length) {
+  append_varint(out, field << 3 | kDelimited);
+  append_varint(out, length);
+}
+
+void check_model_nesting(std::string_view serialized) {
+  check_nesting(Message::model, serialized, 0);
+}
+
+void check_node_nesting(std::string_view serialized) {
+  check_nesting(Message::node, serialized, 0);
+}
 
 Extents with_weights(std::string serialized, const Blobs& blobs) {
   if (blobs.total_bytes() > 0) return splice(Message::model, serialized, blobs).extents();

@@ -15,6 +15,9 @@ namespace graft::wire {
 inline constexpr uint64_t kLargeBytes = 4096;
 inline constexpr uint64_t kLargestMessage = INT32_MAX;
 
+/// Reserving costs nothing until the memory is used, and saves growing a buffer many times over.
+inline constexpr uint64_t kMostReserved = 256 << 20;
+
 /// The fields of `TensorProto` whose bytes are those of the tensor.
 inline constexpr uint32_t kRawData = 9;
 inline constexpr uint32_t kFloatData = 4;
@@ -50,8 +53,32 @@ class Blobs {
 /// The `ModelProto` in `file`, with placeholders for its large tensors.
 std::string read_without_weights(const std::shared_ptr<const File>& file, Blobs& blobs);
 
-/// Throws if a serialized `ModelProto` nests its graphs too deeply, or is malformed on the way.
-void check_nesting(std::string_view serialized);
+/// A main graph has these by the hundred thousand. As a tree of messages they would cost more
+/// time and memory than all else together, so they pass through protobuf one at a time.
+struct Bulk {
+  static constexpr uint32_t kGraph = 7;
+  static constexpr uint32_t kNode = 1;
+  static constexpr uint32_t kInitializer = 5;
+  static constexpr uint32_t kValueInfo = 13;
+
+  std::vector<std::string_view> nodes;
+  std::vector<std::string_view> initializers;
+  std::vector<std::string_view> value_infos;
+};
+
+/// Returns the rest of a serialized `ModelProto`. `bulk` points into that.
+std::string take_bulk(std::string_view serialized, Bulk& bulk);
+
+/// Those fields of a serialized message whose numbers are from `first` to `last`.
+std::string fields_between(std::string_view serialized, uint32_t first, uint32_t last = UINT32_MAX);
+
+/// What comes before the `length` bytes of a string or message.
+void append_header(std::string& out, uint32_t field, uint64_t length);
+
+/// Throws if a serialized `ModelProto` or `NodeProto` nests its graphs too deeply, or is malformed
+/// on the way there.
+void check_model_nesting(std::string_view serialized);
+void check_node_nesting(std::string_view serialized);
 
 /// A serialized `ModelProto` with its placeholders filled in.
 Extents with_weights(std::string serialized, const Blobs& blobs);

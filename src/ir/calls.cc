@@ -40,10 +40,12 @@ std::vector<Callees> call_graph(const Model& model) {
 
 [[noreturn]] void refuse_recursion(const Model& model, const std::vector<size_t>& path,
                                    size_t again) {
-  const auto name = [&](size_t function) { return quote(model.functions[function]->name); };
-  if (path.back() == again) throw Error(text("the function {} is recursive", name(again)));
-  throw Error(text("the function {} is recursive: it leads to {}, which calls it", name(again),
-                   name(path.back())));
+  const auto name = [&](size_t position) {
+    const Function& function = *model.functions[position];
+    return to_string(OpId(function.name, function.domain));
+  };
+  throw Error(text("the function {} calls itself{}, and ONNX has no recursive functions",
+                   name(again), path.back() == again ? "" : " through " + name(path.back())));
 }
 
 }  // namespace

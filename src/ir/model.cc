@@ -1,7 +1,6 @@
 #include "graft/model.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 namespace graft {
 namespace {
@@ -28,10 +27,15 @@ Graph::Graph(Model& model, Opsets& opsets, Node* parent)
 
 std::vector<Value*> Graph::initializers() const {
   std::vector<Value*> live;
-  std::unordered_set<const Value*> seen;  // One that was removed and set again is listed twice.
-  for (Value* value : initializers_)
-    if ((value->initializer_ || value->sparse_initializer_) && seen.insert(value).second)
-      live.push_back(value);
+  if (initializers_.empty()) return live;
+  // One that was removed and set again is listed twice.
+  const auto [lowest, highest] = std::ranges::minmax(initializers_, {}, &Value::id);
+  std::vector<bool> seen(highest->id() - lowest->id() + 1);
+  for (Value* value : initializers_) {
+    auto listed = seen[value->id() - lowest->id()];
+    if ((value->initializer_ || value->sparse_initializer_) && !listed) live.push_back(value);
+    listed = true;
+  }
   return live;
 }
 

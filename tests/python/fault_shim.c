@@ -1,7 +1,7 @@
 // Preloaded into graft, this counts the calls that change files and brings a fault at one of them.
 //   FAULT_LOG    a file that gets the name of each call
 //   FAULT_AT     the number of the call, from 1
-//   FAULT        "kill", "full" (no space from then on), or the number of a signal
+//   FAULT        "kill", "slow", "full" (no space from then on), or the number of a signal
 //   FAULT_PLAIN  if set, a file system without unnamed files, hard links or copying in the kernel
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -31,6 +31,7 @@ static int fails(const char* name, enum Kind kind) {
   const char* fault = getenv("FAULT");
   if (!fault || number < atoi(getenv("FAULT_AT"))) return 0;
   if (strcmp(fault, "full") == 0) return kind == kFrees ? 0 : (errno = ENOSPC);
+  if (strcmp(fault, "slow") == 0) return usleep(150000);
   if (number == atoi(getenv("FAULT_AT"))) {
     kill(getpid(), strcmp(fault, "kill") == 0 ? SIGKILL : atoi(fault));
     usleep(5000);  // Lets the signal take effect here, unless graft defers it.

@@ -163,11 +163,11 @@ BRANCHES = "<then_branch = t () => (float r) {{ r = {} }}, else_branch = e () =>
         ("{ y = Neg(z) }", 'reads "z", which nothing defines'),
         ("{ z = Neg(x) }", 'output "y" is not produced'),
         (f"{{ z = If(c) {BRANCHES.format('Neg(x)')}  y = Neg(r) }}", 'reads "r"'),
-        (f"{{ y = f.A(x) }} {FUNCTION} A (a) => (b) {{ b = f.A(a) }}", '"A" is recursive'),
+        (f"{{ y = f.A(x) }} {FUNCTION} A (a) => (b) {{ b = f.A(a) }}", "f.A calls itself"),
         (
             f"{{ y = Neg(x) }} {FUNCTION} A (a) => (b) {{ b = f.B(a) }}"
             f"{FUNCTION} B (x) => (b) {{ b = If(x) {BRANCHES.format('f.A(x)')} }}",
-            '"A" is recursive: it leads to "B"',
+            "f.A calls itself through f.B",
         ),
         ("{ y = f.A(x) }" + f"{FUNCTION} A (a) => (b) {{ b = Neg(a) }}" * 2, "defined twice"),
         (f"{{ y = f.A(x) }} {FUNCTION} A (a) => (b) {{ b = Neg(x) }}", 'in function "A"'),

@@ -1,11 +1,14 @@
 """A kill, a signal or a full disk at every call that changes a file."""
 
 import os
+import pty
+import re
 import resource
 import shutil
 import signal
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
 import pytest
@@ -55,10 +58,12 @@ class Scene:
         if "over old" in self.kind:
             save(EARLIER, self.output, location)
 
-    def run(self, **variables):
+    def run(self, stderr=subprocess.PIPE, **variables):
         command = ["graft", "apply", self.input, "-o", self.output, "--surgeons", "RemoveDeadCode"]
         environment = {**self.environment, **variables}
-        return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        return subprocess.run(
+            command, env=environment, stdout=subprocess.PIPE, stderr=stderr, text=True, check=False
+        )
 
     def found(self):
         return weights(self.output) if self.output.exists() else None
@@ -168,3 +173,21 @@ def test_hidden_data_that_the_input_needs_is_not_tidied_away(tmp_path, shim):
     assert b".graft-" in renamed.read_bytes()
     graft("apply", renamed, "-o", scene.input)
     assert weights(renamed) == weights(scene.input) == NEW
+
+
+def test_a_slow_write_shows_its_progress_on_a_terminal_only(tmp_path, shim):
+    scene = Scene(tmp_path, shim, "new")
+    scene.reset()
+    assert scene.run(FAULT="slow", FAULT_AT="3").stderr == ""
+    scene.reset()
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 50))
+    assert scene.run(terminal, FAULT="slow", FAULT_AT="3").returncode == 0
+    os.close(terminal)
+    *bars, last = os.read(screen, 4096).decode().removeprefix("\r").split("\r")
+    os.close(screen)
+    assert bars
+    for bar in bars:
+        assert re.fullmatch(r"writing \[#* *\] .+ of 100 kB\x1b\[K", bar)
+        assert len(bar.removesuffix("\x1b[K")) < 50
+    assert last == "\x1b[K"
