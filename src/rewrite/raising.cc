@@ -26,8 +26,8 @@ void Region::add(const Formula& formula) {
   numbers_.insert(numbers_.end(), formula.numbers.begin(), formula.numbers.end());
 }
 
-bool Region::is_widened_input(Match& m, const Value* value) const {
-  return before_widening(m.analysis(), value) == input_;
+bool Region::is_widened_input(Analysis& analysis, const Value* value) const {
+  return before_widening(analysis, value) == input_;
 }
 
 Outcome Region::prove_replaceable(Match& m) const {
@@ -39,7 +39,7 @@ Outcome Region::prove_replaceable(Match& m) const {
                      m.describe(result_), m.describe(input_));
   for (const Node* node : nodes_) {
     const Value* inner = node->output();
-    if (inner == result_ || is_widened_input(m, inner)) continue;
+    if (inner == result_ || is_widened_input(m.analysis(), inner)) continue;
     if (!holds_every_value(m.dtype(inner), dtype))
       return m.decline("dtype", "{} is rounded on the way to {}", m.describe(inner),
                        m.describe(result_));
@@ -55,7 +55,13 @@ Outcome Region::prove_replaceable(Match& m) const {
 }
 
 const Value* Region::operand(Edit& edit) const {
-  return build::cast(edit, input_, edit.analysis().dtype(result_));
+  Analysis& analysis = edit.analysis();
+  const DType dtype = analysis.dtype(result_);
+  if (analysis.dtype(input_) == dtype) return input_;
+  for (const Node* node : nodes_)
+    if (analysis.dtype(node->output()) == dtype && is_widened_input(analysis, node->output()))
+      return node->output();
+  return build::cast(edit, input_, dtype);
 }
 
 void apply_largest(Rewriter& rewriter, const Node& site, size_t count,

@@ -31,7 +31,7 @@ class Region {
   const Value* operand(Edit& edit) const;
 
  private:
-  bool is_widened_input(Match& m, const Value* value) const;
+  bool is_widened_input(Analysis& analysis, const Value* value) const;
 
   const Value* input_;
   const Value* result_;

@@ -133,9 +133,10 @@ Outcome fuse(Match& m, Edit& edit, const NormKind& kind, const SpelledNorm& norm
   GRAFT_TRY(prove_epsilon(m, norm, epsilon));
   const raising::Region region = region_of(norm, ending);
   GRAFT_TRY(region.prove_replaceable(m));
-  // The operators keep their statistics and their epsilon in float.
-  for (const Node* node : region.nodes())
-    GRAFT_TRY(m.prove_dtype(node->output(), {DType::float32, DType::float16, DType::bfloat16}));
+  // The operators keep their statistics in float, which is ample only for a 16-bit result.
+  if (bit_width(m.dtype(ending.result)) > 16)
+    for (const Node* node : region.nodes())
+      GRAFT_TRY(m.prove_dtype(node->output(), {DType::float32, DType::float16, DType::bfloat16}));
   GRAFT_TRY(raising::prove_available(m, kind.standard, kind.standard_since));
 
   const Value* scale = nullptr;
