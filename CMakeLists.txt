@@ -5,6 +5,9 @@ option(GRAFT_TESTS "Build the unit tests" OFF)
 option(GRAFT_QUICK "Leave graft's own code unoptimised, for short edit cycles" OFF)
 option(GRAFT_WERROR "Treat warnings as errors" OFF)
 set(GRAFT_SANITIZE "" CACHE STRING "Sanitizers for graft's own code, such as address,undefined")
+option(GRAFT_STANDALONE "Link protobuf and fmt into the command, for a wheel to give to others" OFF)
+include(CMakeDependentOption)
+cmake_dependent_option(GRAFT_BINDINGS "Build the Python module" ON "GRAFT_TESTS OR SKBUILD;NOT GRAFT_SANITIZE" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -48,10 +51,12 @@ list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 
 add_library(graft STATIC ${library_sources})
 add_library(graft::graft ALIAS graft)
-target_include_directories(graft PUBLIC include PRIVATE src)
+target_include_directories(graft PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" PRIVATE src)
+target_compile_features(graft PUBLIC cxx_std_20)
 target_include_directories(graft SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(graft PUBLIC fmt::fmt
-                            PRIVATE graft_options graft_onnx nlohmann_json::nlohmann_json Threads::Threads)
+                            PRIVATE $<BUILD_INTERFACE:graft_options> graft_onnx
+                                    $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> Threads::Threads)
 
 add_executable(graft_command ${command_sources})
 set_target_properties(graft_command PROPERTIES OUTPUT_NAME graft RUNTIME_OUTPUT_DIRECTORY bin)
@@ -59,8 +64,18 @@ set_source_files_properties(src/cli/arguments.cc PROPERTIES COMPILE_DEFINITIONS 
 target_include_directories(graft_command PRIVATE src)
 target_link_libraries(graft_command PRIVATE graft graft_options CLI11::CLI11)
 
+if(GRAFT_STANDALONE)
+  include(cmake/Standalone.cmake)
+endif()
+if(GRAFT_BINDINGS)
+  include(cmake/Bindings.cmake)
+endif()
+
 if(SKBUILD)
-  install(TARGETS graft_command DESTINATION "${SKBUILD_SCRIPTS_DIR}")
+  install(TARGETS graft_command DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT wheel)
+  install(TARGETS graft_python DESTINATION onnx_graft COMPONENT wheel)
+else()
+  include(cmake/Install.cmake)
 endif()
 
 if(GRAFT_TESTS)

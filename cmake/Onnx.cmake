@@ -44,9 +44,12 @@ foreach(proto onnx-ml onnx-operators-ml onnx-data)
 endforeach()
 
 add_library(graft_onnx STATIC ${onnx_sources})
-target_include_directories(graft_onnx SYSTEM PUBLIC "${onnx_root}" "${onnx_generated}")
+target_include_directories(graft_onnx SYSTEM PUBLIC "$<BUILD_INTERFACE:${onnx_root}>"
+                                                    "$<BUILD_INTERFACE:${onnx_generated}>")
 target_compile_definitions(graft_onnx PUBLIC ONNX_NAMESPACE=onnx ONNX_ML=1 ONNX_USE_LITE_PROTO=1
                                       PRIVATE __ONNX_NO_DOC_STRINGS)
 # Schema registration runs once and is most of this code: optimising it harder only costs build time.
 target_compile_options(graft_onnx PRIVATE -O1 -w -ffunction-sections -fdata-sections)
 target_link_libraries(graft_onnx PUBLIC protobuf::libprotobuf-lite)
+# The inliner refers to the version converter, which is not compiled, from code that nothing calls.
+target_link_options(graft_onnx INTERFACE "LINKER:$<IF:$<PLATFORM_ID:Darwin>,-dead_strip,--gc-sections>")

@@ -41,8 +41,7 @@ TypeText read_type(const onnx::ValueInfoProto& info, const Place& place) {
 // ONNX's parser, which tells its position and its complaints only as prose.
 class Cursor {
  public:
-  Cursor(const std::string& source, const std::string& origin)
-      : parser_(source.c_str()), origin_(origin) {}
+  Cursor(const char* source, std::string origin) : parser_(source), origin_(std::move(origin)) {}
 
   bool at_end() { return parser_.EndOfInput(); }
 
@@ -149,7 +148,7 @@ std::vector<FunctionText> parse_functions(std::string_view source, const std::st
     throw UsageError(text("{}: this is not a text file", origin));
   const std::string terminated(source);
   std::vector<FunctionText> functions;
-  for (Cursor cursor(terminated, origin); !cursor.at_end();)
+  for (Cursor cursor(terminated.c_str(), origin); !cursor.at_end();)
     functions.push_back(read_function(cursor));
   return functions;
 }

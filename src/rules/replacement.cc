@@ -25,8 +25,9 @@ Remark read_remark(const NodeText& node) {
           printable(std::get<std::string>(*code)), printable(std::get<std::string>(*message))};
 }
 
-// As in any ONNX function, an attribute whose variable holds nothing is left out.
-Outcome resolve(Match& m, const NodeText& node, const RuleBindings& bindings, Attributes& result) {
+// As in any ONNX function, a variable that holds nothing takes its default, or is left out.
+Outcome resolve(Match& m, const FunctionText& function, const NodeText& node,
+                const RuleBindings& bindings, Attributes& result) {
   for (const auto& [name, value, variable, carried] : node.attributes) {
     Attribute attribute{name, value};
     if (const auto size = bindings.sizes.find(variable); size != bindings.sizes.end()) {
@@ -36,6 +37,8 @@ Outcome resolve(Match& m, const NodeText& node, const RuleBindings& bindings, At
       attribute.value = *size->second.value();
     } else if (!variable.empty()) {
       attribute.value = bindings.attributes.at(variable);
+      if (!is_set(attribute.value) && function.parameters.contains(variable))
+        attribute.value = function.parameters.at(variable);
     }
     check_attribute_kind(node, attribute, m.root().graph().opsets().version(node.domain));
     if (is_set(attribute.value)) result.push_back(std::move(attribute));
@@ -86,7 +89,7 @@ Outcome Replacement::stage(Match& m, const FunctionText& pattern, const RuleBind
   for (const NodeText& node : function_.nodes) {
     if (is_directive(node)) continue;
     Attributes attributes;
-    GRAFT_TRY(resolve(m, node, bindings, attributes));
+    GRAFT_TRY(resolve(m, function_, node, bindings, attributes));
     Inputs inputs;
     for (const std::string& name : node.inputs)
       inputs.push_back(name.empty() ? nullptr : values.at(name));

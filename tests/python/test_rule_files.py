@@ -249,11 +249,14 @@ def test_a_written_number_is_not_rounded_through_float32(rewrite):
     assert onnx.numpy_helper.to_array(result.graph.initializer[0]) == 0.1
 
 
-@pytest.mark.parametrize(("head", "expected"), [("<e>", {}), ("<e = 0.5>", {"epsilon": 0.5})])
-def test_an_absent_attribute_of_an_unknown_operator(rewrite, head, expected):
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [("e", "e", {}), ("e = 0.5", "e = 2.0", {"epsilon": 0.5}), ("e", "e = 2.0", {"epsilon": 2.0})],
+)
+def test_an_absent_attribute_of_an_unknown_operator(rewrite, first, second, expected):
     rules = rule(
-        head + " (x) => (y) { y = acme.Old<eps = @e>(x) }",
-        "<e> (x) => (y) { y = acme.New<epsilon = @e>(x) }",
+        f"<{first}> (x) => (y) {{ y = acme.Old<eps = @e>(x) }}",
+        f"<{second}> (x) => (y) {{ y = acme.New<epsilon = @e>(x) }}",
     )
     result, _ = rewrite(rules, model_of(f"{XY} {{ y = acme.Old(x) }}"))
     assert [(n.op_type, attributes_of(n)) for n in result.graph.node] == [("New", expected)]

@@ -1,0 +1,168 @@
+"""`apply` and its result."""
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onnx_graft import _native
+from onnx_graft._errors import UsageError
+from onnx_graft._rules import Rules, native_rules
+from onnx_graft._source import ModelLike, StrPath, source_of
+
+if TYPE_CHECKING:
+    import onnx
+
+
+@dataclass(frozen=True)
+class Result:
+    """What `apply` did. `str()` gives the summary that the command prints.
+
+    Attributes:
+        report: What `graft apply --report FILE.json` stores.
+        path: Where the model was written, if it was.
+    """
+
+    report: dict[str, Any] = field(repr=False)
+    path: Path | None
+    _summary: str = field(repr=False)
+    _serialized: bytes | None = field(repr=False)
+
+    @cached_property
+    def model(self) -> "onnx.ModelProto":
+        """The rewritten model, loaded with its weights at the first use. It needs `onnx`."""
+        import onnx
+
+        if self._serialized is not None:
+            return onnx.load_model_from_string(self._serialized)
+        if self.path is None:
+            raise UsageError("a dry run keeps no model")
+        if self.path.is_dir():
+            raise UsageError(f"{self.path} is a package", "load one of its files with onnx.load")
+        return onnx.load(self.path)
+
+    def __str__(self) -> str:
+        return self._summary
+
+
+def apply(
+    model: ModelLike,
+    output: StrPath | None = None,
+    *,
+    surgeons: str | Sequence[str | Mapping[str, Any]] = (),
+    config: StrPath | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    execution_provider: str | None = None,
+    device: str | None = None,
+    rules: StrPath | Rules | Sequence[StrPath | Rules] = (),
+    components: str | Sequence[str] = (),
+    onnx_standard: bool = False,
+    fixed_dims: Mapping[str, int] | None = None,
+    padding: str | None = None,
+    exact: bool = False,
+    strict: bool = False,
+    verify: bool = False,
+    explain: bool = False,
+    dry_run: bool = False,
+    reuse_weights: bool = False,
+    progress: Callable[[int, int], object] | None = None,
+) -> Result:
+    """Rewrite a model, as `graft apply` does. Other threads run meanwhile, and Ctrl-C stops it.
+
+    Give at most one of `surgeons`, `config` and `execution_provider`.
+
+    Args:
+        model: The path of a model file or a package folder, or an `onnx.ModelProto`, which is
+            left as it is. From a path to a path, weights are copied without being loaded.
+        output: Where to write. Without it the result stays in memory, and must be under 2 GiB.
+        surgeons: Those to run, in order: "A,B(padding=right)", or a list of such strings and of
+            mappings like {"surgeon": "B", "padding": "right"}.
+        config: An Olive `GraphSurgeries` config, as a path or as data.
+        execution_provider: Run this provider's profile.
+        device: "cpu", "gpu" or "npu", if the provider has several.
+        rules: Your own surgeons: rule files, or `Rules`. Given alone, they all run in order.
+        components: The models of a package to work on. By default a profile goes to the
+            decoder, and surgeons go to all.
+        onnx_standard: Lower the model to standard ONNX operators.
+        fixed_dims: Sizes for named dimensions.
+        padding: "any" is exact; "right" assumes right-padded batches.
+        exact: Permit exact rewrites only.
+        strict: Fail if a requested surgeon changes nothing.
+        verify: Check the rewrites on ONNX Runtime before anything is written.
+        explain: Look for near misses, and give every decline in the summary.
+        dry_run: Do everything but keep the model.
+        reuse_weights: Leave unchanged weights in the input's data file.
+        progress: Called with the bytes written and their total. It may raise to cancel.
+
+    Raises:
+        UsageError: A name, an option or a rule is wrong.
+        VerificationFailed: `verify` found a difference.
+        VerificationNotRun: `verify` could not be carried out.
+        Error: Anything else, such as a damaged model. In every case nothing was written.
+    """
+    options = _native.ApplyOptions()
+    for surgeon in [surgeons] if isinstance(surgeons, str) else surgeons:
+        _add_surgeon(options, surgeon)
+    if isinstance(config, str | os.PathLike):
+        options.set_config_path(Path(config))
+    elif config is not None:
+        options.config_json = _to_json(config)
+    options.execution_provider = execution_provider or ""
+    options.device = device or ""
+    options.components = [components] if isinstance(components, str) else components
+    options.onnx_standard = onnx_standard
+    options.fixed_dims = dict(fixed_dims or {})
+    options.padding = padding or ""
+    options.exact = exact
+    options.strict = strict
+    options.dry_run = dry_run
+    if reuse_weights:
+        options.reuse_weights()
+
+    review = _native.ReviewOptions()
+    review.verify = verify
+    review.explain = explain
+    review.python = sys.executable
+
+    own = [
+        native_rules(each if isinstance(each, Rules) else Rules.read(each))
+        for each in ([rules] if isinstance(rules, str | os.PathLike | Rules) else rules)
+    ]
+    source = source_of(model)
+    path = None if output is None else Path(output)
+    is_package = isinstance(source, Path) and source.is_dir()
+    if is_package and path is None and not dry_run:
+        raise UsageError(f"{source} is a package, so an output folder is needed")
+    with ExitStack() as cleanup:
+        if isinstance(source, bytes) and path is not None:
+            # The route from file to file is the one that knows how a config wants weights stored.
+            copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
+            copy.write_bytes(source)
+            source = copy
+        stored, summary, serialized = _native.apply(source, path, options, review, own, progress)
+
+    report = json.loads(stored)
+    if path is None or dry_run:
+        return Result(report, None, summary, serialized)
+    # A config takes an output without a model's extension for a folder.
+    written = Path(report["files_written"][0]) if path.is_dir() and not is_package else path
+    return Result(report, written.absolute(), summary, None)
+
+
+def _add_surgeon(options: _native.ApplyOptions, surgeon: str | Mapping[str, Any]) -> None:
+    if isinstance(surgeon, str):
+        options.add_surgeon_list(surgeon)
+    elif isinstance(surgeon, Mapping) and isinstance(surgeon.get("surgeon"), str):
+        texts = {key: _to_json(value) for key, value in surgeon.items() if key != "surgeon"}
+        options.add_surgeon(surgeon["surgeon"], texts)
+    else:
+        raise UsageError(f"{surgeon!r} names no surgeon", 'write {"surgeon": NAME, OPTION: VALUE}')
+
+
+def _to_json(data: object) -> str:
+    return json.dumps(data, ensure_ascii=False, default=os.fspath)

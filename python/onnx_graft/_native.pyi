@@ -1,0 +1,38 @@
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+class Constant:
+    def elements(self) -> list[float] | list[int]: ...
+
+class ApplyOptions:
+    config_json: str
+    execution_provider: str
+    device: str
+    components: Sequence[str]
+    onnx_standard: bool
+    fixed_dims: Mapping[str, int]
+    padding: str
+    exact: bool
+    strict: bool
+    dry_run: bool
+    def add_surgeon(self, name: str, options: Mapping[str, str], /) -> None: ...
+    def add_surgeon_list(self, surgeons: str, /) -> None: ...
+    def set_config_path(self, path: Path, /) -> None: ...
+    def reuse_weights(self) -> None: ...
+
+class ReviewOptions:
+    verify: bool
+    explain: bool
+    python: str
+
+def apply(
+    source: bytes | Path,
+    output: Path | None,
+    options: ApplyOptions,
+    review: ReviewOptions,
+    rules: Sequence[tuple[str, str, Callable[..., str | None] | None]],
+    progress: Callable[[int, int], object] | None,
+) -> tuple[str, str, bytes | None]: ...
+def inspect(source: bytes | Path, other: bytes | Path | None) -> dict[str, dict[str, str]]: ...
+def catalog() -> str: ...
+def check_rules(source: str, origin: str, /) -> None: ...

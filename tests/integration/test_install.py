@@ -1,0 +1,80 @@
+"""Each way of installing runs the main job in a clean environment outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+TOOLS = Path(sys.executable).parent
+ENVIRONMENT = {
+    **{
+        key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "GRAFT_PYTHON")
+    },
+    "PATH": f"{TOOLS}{os.pathsep}{os.defpath}",
+}
+FUSED = "com.microsoft.GroupQueryAttention"
+
+
+def call(*command, cwd=ROOT):
+    done = subprocess.run(
+        command, cwd=cwd, env=ENVIRONMENT, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def install_and_run(requirement, folder):
+    """Returns the environment's folder of programs."""
+    programs = folder / "venv" / "bin"
+    call(sys.executable, "-m", "venv", "--without-pip", programs.parent)
+    call(sys.executable, "-m", "pip", "--python", programs / "python", "install", requirement)
+    shutil.copy(ROOT / "examples" / "decoder.onnxtxt", folder)
+
+    job = ["apply", "decoder.onnxtxt", "--execution_provider", "cpu", "-o"]
+    call(programs / "graft", *job, "out.onnx", cwd=folder)
+    assert FUSED in call(programs / "graft", "inspect", "out.onnx", cwd=folder)
+    call(programs / "python", "-m", "onnx_graft", *job, "module.onnx", cwd=folder)
+    code = (
+        "import onnx_graft as g; g.apply('decoder.onnxtxt', 'api.onnx', execution_provider='cpu')"
+    )
+    call(programs / "python", "-c", code, cwd=folder)
+    assert len({path.read_bytes() for path in folder.glob("*.onnx")}) == 1
+    return programs
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    call(ROOT / "scripts" / "build_wheel.sh", folder)
+    (built,) = folder.glob("*.whl")
+    return built
+
+
+def test_the_wheel_is_self_contained(wheel, tmp_path):
+    verdict = " ".join(call(sys.executable, "-m", "auditwheel", "show", wheel).split())
+    assert 'consistent with the following platform tag: "manylinux' in verdict
+    programs = install_and_run(wheel, tmp_path)
+    assert (programs / "graft").read_bytes().startswith(b"\x7fELF")
+    (module,) = tmp_path.glob("venv/lib/*/site-packages/onnx_graft/_native*.so")
+    assert module.with_name("py.typed").exists()
+    for binary in (programs / "graft", module):
+        for line in call("ldd", binary).splitlines():
+            assert str(tmp_path) in line or not ("protobuf" in line or "fmt" in line)
+
+
+def test_the_extra_verify_brings_what_verification_needs(wheel, tmp_path):
+    programs = install_and_run(f"{wheel}[verify]", tmp_path)
+    call(programs / "graft", "verify", "decoder.onnxtxt", "out.onnx", cwd=tmp_path)
+
+
+def test_the_sdist(tmp_path):
+    call(sys.executable, "-m", "build", "--sdist", "--outdir", tmp_path)
+    install_and_run(next(tmp_path.glob("*.tar.gz")), tmp_path)
+
+
+def test_a_git_url(tmp_path):
+    install_and_run(f"git+{ROOT.as_uri()}", tmp_path)
