@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from hypothesis import HealthCheck, Phase, assume, given, settings
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
@@ -291,20 +292,14 @@ def spelled_norm(builder, centred):
     return f, f.model(y)
 
 
+@pytest.mark.parametrize("centred", [True, False], ids=["layer", "rms"])
 @for_random_graphs
-def test_layer_norm_in_any_spelling(random):
+def test_norm_in_any_spelling(centred, random):
     b = Builder(random, [13, 17, 18, 23])
-    f, before = spelled_norm(b, centred=True)
-    surgeons = ["FuseRMSNormalization", "FuseLayerNormalization(runtime_ops=true)"]
-    after = check(b, before, surgeons, assert_same_in(f.outer))
-    assert not f.sound or not nodes_of(after, "ReduceMean")
-
-
-@for_random_graphs
-def test_rms_norm_in_any_spelling(random):
-    b = Builder(random, [13, 18, 23])
-    f, before = spelled_norm(b, centred=False)
-    surgeons = ["FuseLayerNormalization", "FuseRMSNormalization(runtime_ops=true)"]
+    f, before = spelled_norm(b, centred)
+    # The surgeon for the other kind goes first, and must not spoil it.
+    kinds = ["RMS", "Layer"] if centred else ["Layer", "RMS"]
+    surgeons = [f"Fuse{kind}Normalization(runtime_ops=true)" for kind in kinds]
     after = check(b, before, surgeons, assert_same_in(f.outer))
     assert not f.sound or not nodes_of(after, "ReduceMean")
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numbers>
 
 #include "ir/numbers.h"
@@ -38,8 +39,10 @@ std::vector<Candidate> find_candidates(Analysis& analysis, const Node& gate) {
     }
   }
   // Before its halving, a Gelu is a candidate too. That is not the miss worth reporting.
-  std::ranges::stable_partition(
-      found, [](const Candidate& c) { return c.product.coefficient({{c.x, 1}}) == 0.5; });
+  const auto is_halved = [](const Candidate& c) {
+    return c.product.coefficient({{c.x, 1}}) == 0.5;
+  };
+  if (std::ranges::any_of(found, is_halved)) std::erase_if(found, std::not_fn(is_halved));
   return found;
 }
 

@@ -51,7 +51,7 @@ class Fold {
     for (size_t slot = 0; slot < node_.output_count(); ++slot)
       used = used || node_.output_is_used(slot);
     if (!used || !node_.output() || must_stay(node_)) return false;
-    const Tensor* known = analysis_.constant(node_.output());
+    const Tensor* known = node_.output_count() == 1 ? analysis_.constant(node_.output()) : nullptr;
     if (known && known->size() <= kLargestOperand) return true;
     if (node_.input_count() == 0) return known != nullptr;
     return std::ranges::all_of(operands(), [&](const Value* operand) {

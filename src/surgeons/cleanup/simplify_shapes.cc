@@ -23,7 +23,7 @@ std::optional<Ints> constant_reshape_target(const NodeFacts& view, const Shape& 
     return std::nullopt;
   };
   std::vector<Type> result(1);
-  infer_shapes(view, result);
+  if (!infer_shapes(view, result)) return std::nullopt;
 
   Ints sizes;
   bool adds_open_size = false;
