@@ -49,6 +49,7 @@ nb::object attribute_of(const AttributeValue& value) {
 }  // namespace
 
 nb::str decoded(std::string_view bytes) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is passed too
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
 }
 

@@ -9,18 +9,30 @@ from onnx_graft._errors import Error
 
 # The native command hands exactly these over to Python, so neither passes a command back.
 MODULES = {"capture": "_capture", "capture-onnx-graph": "_capture", "verify": "_verify"}
+VERIFICATION_NOT_RUN = 4
+
+
+def run_in_python(command: str, words: list[str]) -> int:
+    try:
+        module = importlib.import_module(f"onnx_graft.{MODULES[command]}")
+    except ModuleNotFoundError as missing:
+        extra = MODULES[command].lstrip("_")
+        error = Error(f"graft {command} needs {missing.name}", f"pip install 'onnx-graft[{extra}]'")
+        print(f"error: {error}", file=sys.stderr)
+        return VERIFICATION_NOT_RUN if command == "verify" else 1
+    return int(module.main(words))
 
 
 def main(words: list[str]) -> int:
     if words and words[0] in MODULES:
-        return int(importlib.import_module(f"onnx_graft.{MODULES[words[0]]}").main(words[1:]))
+        return run_in_python(words[0], words[1:])
     try:
         command = native_command()
     except Error as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     os.environ.setdefault("GRAFT_PYTHON", sys.executable)
-    os.execv(command, [command, *words])
+    os.execv(command, [str(command), *words])
 
 
 if __name__ == "__main__":

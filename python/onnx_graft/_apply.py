@@ -137,7 +137,7 @@ def apply(
     path = None if output is None else Path(output)
     is_package = isinstance(source, Path) and source.is_dir()
     if is_package and path is None and not dry_run:
-        raise UsageError(f"{source} is a package, so an output folder is needed")
+        raise UsageError(f"{model} is a package, so an output folder is needed")
     with ExitStack() as cleanup:
         if isinstance(source, bytes) and path is not None:
             # The route from file to file is the one that knows how a config wants weights stored.

@@ -182,6 +182,11 @@ def test_python_dash_m_runs_the_native_commands(tmp_path):
     assert "a command is needed" in python("-m", "onnx_graft", status=2).stderr
 
 
+def test_a_missing_extra_is_named():
+    done = python("-S", "-m", "onnx_graft", "verify", SKIP_NORM, SKIP_NORM, status=4)
+    assert "onnx-graft[verify]" in done.stderr
+
+
 def test_files_are_rewritten_without_any_other_package(tmp_path):
     code = (
         "import sys, onnx_graft;"
