@@ -20,6 +20,7 @@ using Port = InterfaceChanges::Port;
 using Roles = std::map<std::string, std::string>;
 
 constexpr const char* kShareKey = "past_present_share_buffer";
+constexpr const char* kCountedLength = "current_sequence_length";
 constexpr std::string_view kLayer = "%d";
 constexpr int kIndent = 4;
 
@@ -62,6 +63,8 @@ void check_structure(const Json& root) {
   for (const char* key : {"model", "search"}) expect(at(root, {key}), Json::value_t::object, key);
   expect(at(root, {"search", kShareKey}), Json::value_t::boolean, text("search.{}", kShareKey));
   expect(at(root, {"model", "decoder"}), Json::value_t::object, "model.decoder");
+  if (const Json* length = at(root, {"search", "max_length"}); length && !length->is_number())
+    throw Error("search.max_length must be of type number");
   if (!root.contains("model")) return;
   for (const auto& [name, section] : root["model"].items()) {
     const std::string place = "model." + printable(name);
@@ -166,7 +169,14 @@ const char* length_role(const Json& decoder, const std::string& name) {
   if (name != "total_seq_len") return nullptr;
   const Json* slides = at(decoder, {"sliding_window", "slide_inputs"});
   const bool has_fixed_windows = decoder.contains("sliding_window") && (!slides || *slides == true);
-  return has_fixed_windows ? "total_sequence_length" : "current_sequence_length";
+  return has_fixed_windows ? "total_sequence_length" : kCountedLength;
+}
+
+// Chat prompts hold the token that ends a turn.
+bool pads_with_end_token(const Json& model) {
+  const Json* pad = at(model, {"pad_token_id"});
+  const Json* ends = at(model, {"eos_token_id"});
+  return pad && ends && std::find(ends->begin(), ends->end(), *pad) != ends->end();
 }
 
 enum class Cache : uint8_t {
@@ -260,6 +270,11 @@ std::vector<std::string> GenaiConfig::follow_interface(const std::string& file,
       if (!port.is_new || port.name.empty() || port.value->initializer()) continue;
       if (const char* role = is_decoder ? length_role(section, port.first_name) : nullptr) {
         section["inputs"][role] = port.name;
+        if (std::string_view(role) == kCountedLength && pads_with_end_token((*root_)["model"]))
+          warnings.push_back(
+              text("GenAI counts {} up to the first pad token, and here that also ends a turn; set "
+                   "pad_token_id in {} to a token that no prompt holds",
+                   quote(port.name), kFileName));
       } else {
         warnings.push_back(
             text("{} has no role for the new input {}", kFileName, quote(port.name)));

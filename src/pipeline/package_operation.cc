@@ -220,8 +220,7 @@ class PackageOperation final : public Operation {
   void carry(const std::string& file) {
     const fs::path path = staged().path() / file;
     fs::create_directories(path.parent_path());
-    fs::copy_file(package_.root() / file, path);
-    fs::permissions(path, fs::perms::owner_write, fs::perm_options::add);
+    copy_file(package_.root() / file, path, false);
     written_.insert(file);
   }
 

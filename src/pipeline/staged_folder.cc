@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include <cerrno>
 #include <cstdio>
 
 #include "graft/error.h"
@@ -15,14 +15,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool exchange([[maybe_unused]] const fs::path& a, [[maybe_unused]] const fs::path& b) {
+std::error_code last_error() { return {errno, std::generic_category()}; }
+
+std::error_code exchange([[maybe_unused]] const fs::path& a, [[maybe_unused]] const fs::path& b) {
 #if defined(__linux__)
-  return ::renameat2(AT_FDCWD, a.c_str(), AT_FDCWD, b.c_str(), RENAME_EXCHANGE) == 0;
+  if (::renameat2(AT_FDCWD, a.c_str(), AT_FDCWD, b.c_str(), RENAME_EXCHANGE) == 0) return {};
 #elif defined(__APPLE__)
-  return ::renamex_np(a.c_str(), b.c_str(), RENAME_SWAP) == 0;
+  if (::renamex_np(a.c_str(), b.c_str(), RENAME_SWAP) == 0) return {};
 #else
-  return false;
+  errno = ENOTSUP;
 #endif
+  return last_error();
 }
 
 void move(const fs::path& from, const fs::path& to) {
@@ -61,7 +64,8 @@ void check_room(const fs::path& folder, const fs::path& file) {
 }
 
 // Gives everything under `from` a second name under `to`, unless that name is taken or `skipped`.
-bool link_tree(const fs::path& from, const fs::path& to, const std::set<std::string>& skipped) {
+std::error_code link_tree(const fs::path& from, const fs::path& to,
+                          const std::set<std::string>& skipped) {
   std::error_code error;
   for (fs::recursive_directory_iterator at(from, error), end; !error && at != end;) {
     const fs::path relative = at->path().lexically_relative(from);
@@ -71,11 +75,11 @@ bool link_tree(const fs::path& from, const fs::path& to, const std::set<std::str
     } else if (!skipped.contains(relative) &&
                ::linkat(AT_FDCWD, at->path().c_str(), AT_FDCWD, name.c_str(), 0) != 0 &&
                errno != EEXIST) {
-      return false;
+      return last_error();
     }
     if (!error) at.increment(error);
   }
-  return !error;
+  return error;
 }
 
 // Models go first and come last, so that none is ever seen with data that is not its own.
@@ -121,10 +125,16 @@ StagedFolder::StagedFolder(const fs::path& destination) : destination_(real_fold
 // whoever has it as their working folder.
 bool StagedFolder::swap_in_stand_in(const fs::path& stand_in,
                                     const std::set<std::string>& obsolete) const {
+  if (work_->path().parent_path() == destination_) return false;
   std::error_code error;
-  return work_->path().parent_path() != destination_ &&
-         fs::create_directory(stand_in, destination_, error) && link_tree(path(), stand_in, {}) &&
-         link_tree(destination_, stand_in, obsolete) && exchange(stand_in, destination_);
+  fs::create_directory(stand_in, destination_, error);
+  if (!error) error = link_tree(path(), stand_in, {});
+  if (!error) error = link_tree(destination_, stand_in, obsolete);
+  if (!error) error = exchange(stand_in, destination_);
+  // These would stop the files halfway too. Any other means that this file system cannot do it.
+  if (error.value() == ENOSPC || error.value() == EDQUOT || error.value() == EIO)
+    throw Error(text("{}: cannot replace it: {}", destination_.string(), error.message()));
+  return !error;
 }
 
 void StagedFolder::update(const std::set<std::string>& files,

@@ -76,6 +76,7 @@ void Surgery::run_steps(const std::vector<const Step*>& steps, Model& model, Res
     for (; step != steps.end() && (*step)->provider == provider; ++step) {
       SurgeonReport& report =
           result.report.surgeons.emplace_back(engine.run(*(*step)->surgeon, (*step)->options));
+      report.stage = (*step)->stage;
       if (const auto done = done_by_reader_.extract(report.name)) report.applied += done.mapped();
       if (report.applied == 0) continue;
       result.changed = true;

@@ -1,6 +1,7 @@
 #include "pipeline/workflow.h"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <limits>
 #include <set>
@@ -73,15 +74,24 @@ class Field {
     return found;
   }
   bool boolean() const {
-    expect(value_->is_boolean(), "true or false");
-    return value_->get<bool>();
+    const Json value = unquoted();
+    expect(value.is_boolean(), "true or false");
+    return value.get<bool>();
   }
   uint64_t count() const {
-    expect(value_->is_number_unsigned(), "a whole number that is not negative");
-    return value_->get<uint64_t>();
+    const Json value = unquoted();
+    const double number = value.is_number() ? value.get<double>() : -1;
+    expect(number >= 0 && number < 0x1p63 && number == std::floor(number),
+           "a whole number that is not negative");
+    return value.get<uint64_t>();
   }
 
  private:
+  // Olive reads "1024" and "True" as a number and a boolean.
+  Json unquoted() const {
+    return value_->is_string() ? Json::parse(lowercase(string()), nullptr, false) : *value_;
+  }
+
   void expect(bool holds, std::string_view kind) const {
     if (!holds)
       refuse(text("must be {}, not {}", kind,
@@ -328,6 +338,10 @@ class Reader {
       model->refuse(
           text("is of type {}, and graft reads ONNXModel and CompositeModel", quote(type)),
           "export it with graft capture, or name an ONNX model as MODEL");
+    const auto attributes = model->setting("model_attributes");
+    if (const auto files = attributes ? attributes->find("additional_files") : std::nullopt)
+      warn(text("{} is ignored; side files come along when the input is their folder",
+                files->place()));
     if (const auto list = model->setting("model_components")) {
       read_listed_components(*model, *list);
     } else {

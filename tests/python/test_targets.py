@@ -1,0 +1,139 @@
+"""The table of targets, and what their profiles do to a decoder."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from packaging_kit import composite_package, decoder, encoder, logits, operators, report_of, save
+from support import apply, graft, nodes_of
+
+GQA, PACK = "AttentionToGroupQueryAttention", "PackQKVForGroupQueryAttention"
+RMS, LENGTHS = "FuseSkipRMSNormalization", "AttentionMaskToSequenceLengths"
+LAYER_NORMS = ["FuseSkipLayerNormalization", "FuseBiasSkipLayerNormalization"]
+
+OLIVE = {
+    ("cuda", "gpu"): [GQA, PACK, RMS, *LAYER_NORMS],
+    ("openvino", "cpu"): [],
+    ("openvino", "gpu"): [],
+    ("openvino", "npu"): [],
+    ("qnn", "gpu"): [GQA, PACK, RMS, LENGTHS],
+    ("qnn", "npu"): [GQA, PACK, RMS, LENGTHS, "SimplifiedLayerNormToL2Norm"],
+    ("trt-rtx", "gpu"): [GQA, PACK],
+    ("vitisai", "npu"): [],
+}
+FURTHER = [("cpu", "cpu"), ("dml", "gpu"), ("webgpu", "gpu"), ("qnn-htp", "npu")]
+VALID = [*OLIVE, *FURTHER]
+INVALID = sorted({(p, d) for p, _ in VALID for d in ("cpu", "gpu", "npu")} - set(VALID))
+
+
+def target(provider, device):
+    return "--execution_provider", provider, "--device", device
+
+
+def test_the_table():
+    listed = {
+        (row["execution_provider"], row["device"]): [step["name"] for step in row["surgeons"]]
+        for row in json.loads(graft("list", "--json").stdout)["targets"]
+    }
+    assert sorted(listed) == sorted(VALID)
+    assert {pair: listed[pair] for pair in OLIVE} == OLIVE
+
+
+@pytest.mark.parametrize("pair", INVALID, ids="/".join)
+def test_an_invalid_pair_lists_the_valid_ones(pair):
+    done = graft("apply", "unread.onnx", "--dry_run", *target(*pair), status=2)
+    assert all("/".join(valid) in done.stderr for valid in VALID)
+
+
+def without_epsilon(model):
+    for node in nodes_of(model, "RMSNormalization"):
+        next(a for a in node.attribute if a.name == "epsilon").f = 0
+    return model
+
+
+@pytest.mark.parametrize("pair", VALID, ids="/".join)
+def test_every_profile_keeps_the_logits_also_when_repeated(tmp_path, pair):
+    result, report = apply(decoder(), tmp_path / "first", *target(*pair))
+    again, second = apply(result, tmp_path / "second", *target(*pair))
+    inexact = any(r["fidelity"] == "approximate" for s in report["surgeons"] for r in s["remarks"])
+    assert inexact == (pair == ("qnn", "npu"))
+    expected = logits(without_epsilon(decoder()) if inexact else decoder())
+    np.testing.assert_allclose(logits(result), expected, atol=5e-5)
+    np.testing.assert_allclose(logits(again), expected, atol=5e-5)
+    if OLIVE.get(pair) == []:
+        assert result == decoder()
+    if pair[0] != "qnn-htp":  # What it has lowered, the stages clean up and raise once more.
+        assert second["operators_after"] == report["operators_after"]
+
+
+def test_stages_surround_the_own_list(tmp_path):
+    _, report = apply(decoder("f16"), tmp_path, "--execution_provider", "CUDAExecutionProvider")
+    names = [step["name"] for step in report["surgeons"]]
+    assert names[0] == "RemoveNoOps"
+    assert names[-7:] == ["FuseAttention", *OLIVE["cuda", "gpu"], "RemoveDeadCode"]
+    assert report["operators_after"]["com.microsoft.GroupQueryAttention"] == 2
+    assert report["warnings"] == []
+
+
+@pytest.mark.parametrize(("flags", "has_bias"), [((), True), (("--padding", "RIGHT"), False)])
+def test_padding_overrides_the_profile(tmp_path, flags, has_bias):
+    result, _ = apply(decoder(), tmp_path, "--execution-provider", "CPU", *flags)
+    assert [any(n.input[10:11]) for n in nodes_of(result, "GroupQueryAttention")] == [has_bias] * 2
+
+
+def test_unfused_attention_is_explained(tmp_path):
+    path = save(decoder(), tmp_path / "model.onnx")
+    warning = graft("apply", path, "--dry_run", *target("cuda", "gpu")).stderr
+    assert "the cuda profile fused no attention" in warning
+    assert "and 1 more" in warning
+    assert "float" in warning.lower()
+
+
+def test_a_model_without_attention_draws_no_warning(tmp_path):
+    assert apply(encoder(), tmp_path, *target("cpu", "cpu"))[1]["warnings"] == []
+
+
+def test_strict_needs_one_step_of_the_profile(tmp_path):
+    path = save(decoder(), tmp_path / "model.onnx")
+    graft("apply", path, "--dry_run", "--strict", *target("cuda", "gpu"))
+    graft("apply", path, "--dry_run", "--strict", *target("openvino", "gpu"))
+    done = graft("apply", path, "--dry_run", "--strict", *target("trt-rtx", "gpu"), status=1)
+    assert "the trt-rtx profile changed nothing" in done.stderr
+    assert f"{GQA} declined" in done.stderr
+
+
+def test_a_lowering_target_names_what_is_left(tmp_path):
+    fused, _ = apply(decoder(), tmp_path / "cpu", *target("cpu", "cpu"))
+    _, report = apply(fused, tmp_path / "htp", *target("qnn-htp", "npu"))
+    assert any("GroupQueryAttention, and 2 are left" in line for line in report["warnings"])
+
+
+def test_fixed_sizes_leave_htp_nothing_that_it_lacks(tmp_path):
+    sizes = "batch=1,sequence_len=5,past_sequence_len=0,past_seq_len + seq_len=5"
+    result, report = apply(
+        decoder(), tmp_path, *target("qnn-htp", "npu"), "--fixed_param_dict", sizes
+    )
+    assert report["warnings"] == []
+    assert {node.domain for node in result.graph.node} == {""}
+    np.testing.assert_allclose(logits(result), logits(decoder()), atol=5e-5)
+
+
+def test_onnx_standard_lowers_every_component_after_the_surgeons(tmp_path):
+    source, out = composite_package(tmp_path / "in"), tmp_path / "out"
+    surgeons = f"{GQA},{RMS},FuseSkipLayerNormalization"
+    graft("apply", source, "-o", out, "--surgeons", surgeons, "--onnx_standard", "--strict")
+    for name in ("decoder", "vision_encoder"):
+        model = onnx.load(out / name / "model.onnx")
+        onnx.checker.check_model(model, full_check=True)
+        assert {node.domain for node in model.graph.node} == {""}
+    expected = logits(source / "decoder/model.onnx")
+    np.testing.assert_allclose(logits(out / "decoder/model.onnx"), expected, atol=5e-5)
+
+
+def test_onnx_standard_keeps_a_providers_settings_and_skips_its_fusions(tmp_path):
+    source, out = composite_package(tmp_path / "in", "f16"), tmp_path / "out"
+    report = report_of(tmp_path, source, "-o", out, *target("cuda", "gpu"), "--onnx_standard")
+    assert "fusions of the cuda profile are skipped" in report["warnings"][0]
+    assert "Attention" in operators(out / "decoder/model.onnx")
+    assert '"cuda"' in (out / "genai_config.json").read_text()
