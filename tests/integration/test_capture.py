@@ -1,0 +1,200 @@
+"""`graft capture` with the real exporter, and its packages in ONNX Runtime GenAI."""
+
+import json
+
+import onnx
+import onnx_graft
+import onnxruntime_genai as genai
+import pytest
+import torch
+import transformers
+from onnx_graft import _capture, _capture_export
+from support import graft, nodes_of
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TEXT = {
+    "num_hidden_layers": 2,
+    "hidden_size": 64,
+    "num_attention_heads": 4,
+    "vocab_size": 128,
+    "max_position_embeddings": 128,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "initializer_range": 0.2,
+}
+DECODER = TEXT | {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16}
+WINDOWED = DECODER | {"sliding_window": 20}
+GEMMA = WINDOWED | {"layer_types": ["sliding_attention", "full_attention"]}
+
+
+def checkpoint(folder, family, settings, dtype=torch.float32):
+    torch.manual_seed(0)
+    auto = transformers.AutoModelForCausalLM if "head_dim" in settings else transformers.AutoModel
+    config = transformers.AutoConfig.for_model(family, **settings)
+    auto.from_config(config).to(dtype).save_pretrained(folder / "checkpoint")
+    return folder / "checkpoint"
+
+
+def capture(*words):
+    """In this process, which spares each test the import of torch."""
+    return _capture.main([str(word) for word in words])
+
+
+def graph_of(path):
+    return onnx.load(path, load_external_data=False)
+
+
+def test_the_command_with_olives_flags(tmp_path):
+    source = checkpoint(tmp_path, "llama", DECODER, torch.float16)
+    flags = ["--use_mobius_builder", "--execution_provider", "qnn", "--device", "gpu"]
+    done = graft("capture-onnx-graph", "-m", source, *flags, cwd=tmp_path)
+    assert done.stdout.startswith(f"{source} for qnn/gpu")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["checkpoint", "onnx-model"]
+    model = graph_of(tmp_path / "onnx-model/model.onnx")
+    assert len(nodes_of(model, "GroupQueryAttention")) == 2
+    assert model.graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
+    decoder = json.loads((tmp_path / "onnx-model/genai_config.json").read_text())["model"][
+        "decoder"
+    ]
+    assert decoder["session_options"]["provider_options"][0]["QNN"]["backend_type"] == "gpu"
+
+
+def test_the_function_with_a_precision(tmp_path):
+    source = checkpoint(tmp_path, "llama", DECODER, torch.bfloat16)
+    result = onnx_graft.capture(
+        source, tmp_path / "out", precision="fp32", execution_provider="cpu"
+    )
+    assert result.report["models"][0]["operators_after"]["com.microsoft.GroupQueryAttention"] == 2
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "dtype", "verdict"),
+    [
+        ("llama", DECODER, torch.float32, "a prompt of 11 tokens, a cached step, a padded batch"),
+        ("llama", DECODER, torch.float16, "repeated in float32"),
+        (
+            "gemma3_text",
+            GEMMA | {"query_pre_attn_scalar": 16},
+            torch.float32,
+            "prompt of 31 tokens",
+        ),
+        (
+            "gemma2",
+            GEMMA | {"layer_types": GEMMA["layer_types"][::-1]},
+            torch.float32,
+            "prompt of 31 tokens",
+        ),
+        ("mistral", DECODER | {"sliding_window": 128}, torch.float32, "prompt of 11 tokens"),
+        ("bert", TEXT | {"intermediate_size": 128}, torch.float32, "a padded batch"),
+        ("vit", TEXT | {"intermediate_size": 128, "image_size": 32}, torch.float32, "hidden_state"),
+    ],
+)
+def test_verify_agrees(tmp_path, capfd, family, settings, dtype, verdict):
+    source = checkpoint(tmp_path, family, settings, dtype)
+    assert (
+        capture("-m", source, "-o", tmp_path / "out", "--execution_provider", "cpu", "--verify")
+        == 0
+    )
+    assert verdict in capfd.readouterr().out
+
+
+LOSSES = [
+    ("mistral", WINDOWED, "sliding_window=20"),
+    ("qwen2", WINDOWED | {"use_sliding_window": True, "max_window_layers": 1}, "sliding_window=20"),
+    ("gemma3_text", GEMMA | {"query_pre_attn_scalar": 24}, "query_pre_attn_scalar=24"),
+    ("gemma2", GEMMA, "on other layers"),
+    ("distilbert", TEXT | {"hidden_dim": 256}, "ignores attention_mask"),
+]
+
+
+@pytest.mark.parametrize(("family", "settings", "message"), LOSSES)
+def test_a_known_loss_is_an_error_that_names_it(tmp_path, capfd, family, settings, message):
+    assert capture("-m", checkpoint(tmp_path, family, settings), "-o", tmp_path / "out") == 1
+    assert message in capfd.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["checkpoint"]
+
+
+@pytest.mark.parametrize(("family", "settings"), [loss[:2] for loss in LOSSES])
+def test_verify_finds_those_losses_unaided(tmp_path, monkeypatch, family, settings):
+    monkeypatch.setattr(_capture_export, "known_losses", lambda config, graphs: [])
+    source = checkpoint(tmp_path, family, settings)
+    assert capture("-m", source, "-o", tmp_path / "out", "--verify") == 3
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_folder_that_is_no_checkpoint(tmp_path, capfd):
+    assert capture("-m", tmp_path, "-o", tmp_path / "out") == 1
+    assert f"error: {tmp_path}: " in capfd.readouterr().err
+
+
+def test_several_components(tmp_path, capfd):
+    flags = ["--execution_provider", "cpu", "--verify"]
+    assert capture("-m", "openai/whisper-tiny", "-o", tmp_path, *flags) == 0
+    assert "on the encoder, a prompt of 11 tokens, a cached step" in capfd.readouterr().out
+    assert nodes_of(graph_of(tmp_path / "decoder/model.onnx"), "SkipLayerNormalization")
+    assert not nodes_of(graph_of(tmp_path / "encoder/model.onnx"), "SkipLayerNormalization")
+    assert (tmp_path / "tokenizer.json").is_file()
+
+
+QUESTIONS = [
+    "Why is the sky blue?",
+    "Name three rivers of Europe, and say where each of them ends.",
+]
+NEW_TOKENS = 24
+
+
+@pytest.fixture(scope="module")
+def conversations():
+    """Each prompt's tokens, and what transformers goes on to say."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
+    model = transformers.AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
+    pairs = []
+    for question in QUESTIONS:
+        chat = [{"role": "user", "content": question}]
+        prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+        feeds = tokenizer(prompt, return_tensors="pt")
+        tokens = model.generate(**feeds, do_sample=False, max_new_tokens=NEW_TOKENS)[0]
+        answer = tokens[feeds.input_ids.shape[1] :]
+        pairs.append((prompt, tokenizer.decode(answer, skip_special_tokens=True)))
+    return pairs
+
+
+@pytest.fixture(scope="module")
+def export(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    assert capture("-m", SMOL, "-o", folder, "--precision", "fp32") == 0
+    return folder
+
+
+def answer(model, prompt):
+    tokenizer = genai.Tokenizer(model)
+    tokens = tokenizer.encode(prompt)
+    parameters = genai.GeneratorParams(model)
+    parameters.set_search_options(do_sample=False, max_length=len(tokens) + NEW_TOKENS)
+    generator = genai.Generator(model, parameters)
+    generator.append_tokens(tokens)
+    while not generator.is_done():
+        generator.generate_next_token()
+    return tokenizer.decode(generator.get_sequence(0)[len(tokens) :])
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--execution_provider cpu",
+        "--execution_provider cpu --padding right",
+        "--surgeons AttentionToGroupQueryAttention(padding=right),AttentionMaskToSequenceLengths",
+    ],
+)
+def test_genai_says_what_transformers_says(tmp_path, export, conversations, flags):
+    warnings = graft("apply", export, "-o", tmp_path, *flags.split()).stderr
+    config = json.loads((tmp_path / "genai_config.json").read_text())
+    assert config["search"]["past_present_share_buffer"] is True
+    assert len(nodes_of(graph_of(tmp_path / "model.onnx"), "GroupQueryAttention")) == 30
+    if "current_sequence_length" in config["model"]["decoder"]["inputs"]:
+        assert "pad_token_id" in warnings
+        config["model"]["pad_token_id"] = 0  # As the warning advises.
+        (tmp_path / "genai_config.json").write_text(json.dumps(config))
+    model = genai.Model(str(tmp_path))
+    assert [(prompt, answer(model, prompt)) for prompt, _ in conversations] == conversations
