@@ -6,7 +6,7 @@ import onnx
 import pytest
 import torch
 import transformers
-from support import all_nodes, apply, run
+from support import all_nodes, apply, assert_same, run
 
 SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "vocab_size": 128}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
@@ -49,3 +49,25 @@ def test_export_is_made_standard(provider, checkpoint, tmp_path):
         logits, *presents = run(lowered, feeds | caches).values()
         np.testing.assert_allclose(logits, expected[:, start:end], atol=1e-4)
         caches = dict(zip(names, presents, strict=True))
+
+
+def test_bodies_of_operators_that_graft_cannot_lower(tmp_path):
+    torch.manual_seed(0)
+    sizes = {"num_heads": 8, "head_dim": 8, "state_size": 8, "n_groups": 1, "chunk_size": 4}
+    config = transformers.Mamba2Config(hidden_size=32, num_hidden_layers=2, vocab_size=128, **sizes)
+    transformers.Mamba2ForCausalLM(config).save_pretrained(tmp_path / "checkpoint")
+    package = mobius.build(str(tmp_path / "checkpoint"), dtype="f32", execution_provider="cpu")
+    package.save(str(tmp_path / "export"), progress_bar=False)
+    exported = tmp_path / "export" / "model.onnx"
+    assert {"LinearAttention", "CausalConvWithState"} <= {
+        node.op_type for node in onnx.load(exported).graph.node
+    }
+
+    lowered, _ = apply(exported, tmp_path / "lowered", "--onnx_standard")
+    assert {node.domain for node in all_nodes(lowered)} == {""}
+    rng = np.random.default_rng(0)
+    feeds = {"input_ids": rng.integers(128, size=(2, 5))}
+    for value in lowered.graph.input[1:]:
+        shape = [d.dim_value or 2 for d in value.type.tensor_type.shape.dim]
+        feeds[value.name] = rng.standard_normal(shape, np.float32)
+    assert_same(run(exported, feeds), run(lowered, feeds))

@@ -535,3 +535,37 @@ def test_lowered_cache_can_be_its_own_output_buffer(tmp_path):
 
     result, _ = apply(model, tmp_path, "--surgeons", "LowerRuntimeOperators")
     assert_same(generate(model), generate(result))
+
+
+def test_float8_cache(tmp_path):
+    """Only the CUDA kernel has one, so one decode step is worked out here."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>
+        step (float[1,1,24] qkv, float[2,1,1,3,8] past) => (float[1,1,8] y, float[2,1,4,8] present)
+        <int32[1] last = {3}, int32 total = {4}, float[1] scale = {0.002},
+         int64 K = {0}, int64 V = {1}>
+        {
+          wide_k = Gather(past, K)
+          wide_v = Gather(past, V)
+          k = Cast<to = 17>(wide_k)
+          v = Cast<to = 17>(wide_v)
+          y, new_k, new_v = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1,
+              k_quant_type = "PER_TENSOR", v_quant_type = "PER_TENSOR", kv_cache_bit_width = 8>
+              (qkv, "", "", k, v, last, total, "", "", "", "", "", scale, scale)
+          shown_k = Cast<to = 1>(new_k)
+          shown_v = Cast<to = 1>(new_v)
+          present = Concat<axis = 0>(shown_k, shown_v)
+        }""")
+    rng = np.random.default_rng(0)
+    qkv = rng.standard_normal((3, 1, 8), np.float32)
+    past = 100 * rng.standard_normal((2, 3, 8), np.float32)
+    float8 = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT8E4M3FN)
+    codes = np.concatenate([past, qkv[1:] / np.float32(0.002)], 1)
+    assert abs(codes).max() > 448, "nothing saturates"
+    codes = codes.clip(-448, 448).astype(float8).astype(np.float32)
+    y = plain_attention(qkv[:1], *(0.002 * codes[:, :, None]), 8**-0.5)
+
+    result, _ = apply(model, tmp_path, "--onnx_standard")
+    onnx.checker.check_model(result, full_check=True)
+    feeds = {"qkv": qkv.reshape(1, 1, 24), "past": past[:, None, None]}
+    assert_same({"y": y[None].astype(np.float32), "present": codes[:, None]}, run(result, feeds))

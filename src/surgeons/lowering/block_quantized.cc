@@ -7,6 +7,7 @@
 #include "surgeons/lowering/lowering.h"
 #include "surgeons/lowering/packed_bits.h"
 #include "surgeons/lowering/sizes.h"
+#include "surgeons/quantization/nbits.h"
 
 namespace graft::lowering {
 namespace {
@@ -130,11 +131,11 @@ Outcome make_matrix(Match& m, Edit& edit, const Value*& value, int64_t rows, int
 }  // namespace
 
 Outcome matmul_nbits(Match& m, Edit& edit) {
-  enum Slot : uint8_t { kInput, kCodes, kScales, kZeroPoints, kGroups, kBias, kSlotCount };
+  using enum surgeons::nbits::Slot;
   const Node& node = m.root();
   // The accuracy level only permits a kernel to be less exact.
   GRAFT_TRY(m.prove_attributes_among(node, {"K", "N", "bits", "block_size", "accuracy_level"}));
-  GRAFT_TRY(prove_inputs(m, {kInput, kCodes, kScales}, kSlotCount));
+  GRAFT_TRY(prove_inputs(m, {kInput, kCodes, kScales}, kBias + 1));
   Quantized stored{node.input(kCodes), node.input(kScales), node.input(kZeroPoints)};
   GRAFT_TRY(read_float_type(m, {kInput, kScales}, stored.dtype));
   GRAFT_TRY(read_count(m, "N", stored.rows));
@@ -150,7 +151,7 @@ Outcome matmul_nbits(Match& m, Edit& edit) {
     const int64_t packing = m.dtype(q.zero_points) == DType::uint8 ? q.per_byte() : 1;
     GRAFT_TRY(make_matrix(m, edit, q.zero_points, q.rows, ceil_div(q.blocks(), packing)));
   }
-  const Value* groups = node.input(kGroups);
+  const Value* groups = node.input(kGroupIndex);
   if (groups && static_size(edit, groups, 0) != q.columns)
     groups = slice(edit, groups, 0, 0, q.columns);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <span>
 #include <unordered_map>
 
 #include "analysis/schema.h"
@@ -20,7 +21,7 @@ uint64_t bytes_in(const AttributeValue& value) {
         uint64_t bytes = 0;
         if constexpr (std::is_same_v<T, std::vector<std::string>>)
           for (const std::string& word : held) bytes += word.size();
-        if constexpr (requires { held.front(); }) bytes += held.size() * sizeof(held.front());
+        if constexpr (requires { held.front(); }) bytes += std::span(held).size_bytes();
         return bytes;
       },
       value);

@@ -1,3 +1,4 @@
+#include "analysis/analysis.h"
 #include "analysis/runtime_ops.h"
 #include "surgeons/lowering/attention_builder.h"
 #include "surgeons/lowering/rotation_builder.h"
@@ -7,6 +8,8 @@ namespace graft::lowering {
 namespace {
 
 using namespace build;
+
+constexpr size_t kUnderstoodInputs = gqa::kValueScale + 1;
 
 // Each row keeps its tokens at the start of the cache, so where the new ones go differs by row.
 struct Layout {
@@ -48,11 +51,58 @@ const Value* cache_sources(Edit& edit, const Layout& layout, const Value* slots,
   return edit.op("Expand", {unsqueeze(edit, sources, {1, 3}), edit.ints({1, kv_heads, 1, 1})});
 }
 
-const Value* updated_cache(Edit& edit, const Value* past, const Value* added, const Value* sources,
-                           DType dtype) {
-  const Value* with_zeros = pad_end(edit, added, -2, edit.ints({1}), edit.scalar(dtype, 0));
-  return edit.op("GatherND", {concat(edit, {past, with_zeros}, 2), sources},
-                 {{"batch_dims", int64_t{2}}});
+// The keys or the values.
+struct Cache {
+  const Value* past;
+  /// Null unless the cache is quantized. It broadcasts to [B, Nkv, T, D].
+  const Value* scale = nullptr;
+  const Value* present = nullptr;
+};
+
+Outcome read_cache(Match& m, Edit& edit, size_t past_slot, int64_t kv_heads, Cache& cache) {
+  const Node& node = m.root();
+  const bool of_keys = past_slot == gqa::kPastKey;
+  const std::string_view kind = node.string_or(of_keys ? "k_quant_type" : "v_quant_type", "NONE");
+  cache = {node.input(past_slot)};
+  if (kind == "NONE") return Outcome::ok();
+  const DType stored = m.dtype(cache.past);
+  const Value* scale = node.input(of_keys ? gqa::kKeyScale : gqa::kValueScale);
+  if (!scale || (kind != "PER_TENSOR" && kind != "PER_CHANNEL") ||
+      (stored != DType::int8 && stored != DType::float8e4m3fn))
+    return m.decline("quantized-cache",
+                     "graft lowers a quantized cache only if it is an input of int8 or "
+                     "float8e4m3fn, with scales by tensor or by channel");
+  cache.scale = reshape(edit, scale, kind == "PER_TENSOR" ? Ints{1} : Ints{kv_heads, 1, -1});
+  edit.note_limit("prompt-reads-cache",
+                  "new keys and values are rounded as the cache stores them before they are "
+                  "attended to, which the CUDA kernel skips for a first prompt");
+  return Outcome::ok();
+}
+
+// Sets the present, and returns it in `dtype`. Without `sources` nothing is added.
+const Value* update(Edit& edit, Cache& cache, const Value* added, const Value* sources,
+                    DType dtype) {
+  const DType stored = edit.analysis().dtype(cache.past);
+  const auto decoded = [&](const Value* x) {
+    return cache.scale ? edit.op("Mul", {cast(edit, x, DType::float32), cache.scale}) : x;
+  };
+  const auto encoded = [&](const Value* x) {
+    if (!cache.scale) return x;
+    return edit.op("QuantizeLinear",
+                   {edit.op("Div", {cast(edit, x, DType::float32), cache.scale}),
+                    edit.scalar(DType::float32, 1), edit.constant(Tensor::zeros(stored, {}))});
+  };
+  cache.present = cache.past;
+  const Value* all = decoded(cache.past);
+  if (sources) {
+    // No operator moves float8 elements, so a quantized cache is updated in float.
+    const Value* zero = edit.scalar(cache.scale ? DType::float32 : dtype, 0);
+    const Value* rounded = decoded(encoded(added));
+    const Value* pool = concat(edit, {all, pad_end(edit, rounded, -2, edit.ints({1}), zero)}, 2);
+    all = edit.op("GatherND", {pool, sources}, {{"batch_dims", int64_t{2}}});
+    cache.present = encoded(all);
+  }
+  return cache.scale ? cast(edit, all, dtype) : all;
 }
 
 const Value* visible_keys(Edit& edit, const Node& node, const Layout& layout, const Value* slots) {
@@ -69,13 +119,10 @@ Outcome prove_understood(Match& m) {
       node, {"num_heads", "kv_num_heads", "scale", "softcap", "local_window_size", "do_rotary",
              "rotary_interleaved", "smooth_softmax", "qk_output", "causal", "k_quant_type",
              "v_quant_type", "kv_cache_bit_width"}));
-  if (node.string_or("k_quant_type", "NONE") != "NONE" ||
-      node.string_or("v_quant_type", "NONE") != "NONE")
-    return m.decline("quantized-cache", "{} keeps a quantized cache, which graft does not lower",
-                     node);
-  GRAFT_TRY(prove_inputs(m, {gqa::kQuery, gqa::kLastKeyIndex, gqa::kTotalLength}, gqa::kKeyScale));
+  GRAFT_TRY(
+      prove_inputs(m, {gqa::kQuery, gqa::kLastKeyIndex, gqa::kTotalLength}, kUnderstoodInputs));
   if (node.int_or("do_rotary", 0) == 1)
-    GRAFT_TRY(prove_inputs(m, {gqa::kCos, gqa::kSin}, gqa::kKeyScale));
+    GRAFT_TRY(prove_inputs(m, {gqa::kCos, gqa::kSin}, kUnderstoodInputs));
   if (node.int_or("local_window_size", -1) == 0)
     return m.decline("malformed", "{} has a window that admits no key", node);
   GRAFT_TRY(prove_paired(m, gqa::kKey, gqa::kValue));
@@ -100,9 +147,12 @@ Outcome group_query_attention(Match& m, Edit& edit) {
   DType dtype = {};
   GRAFT_TRY(read_count(m, "num_heads", heads));
   GRAFT_TRY(read_count(m, "kv_num_heads", kv_heads));
-  GRAFT_TRY(read_float_type(m, {gqa::kQuery, gqa::kKey, gqa::kPastKey, gqa::kCos}, dtype));
+  GRAFT_TRY(read_float_type(m, {gqa::kQuery, gqa::kKey, gqa::kCos}, dtype));
   if (heads % kv_heads != 0)
     return m.decline("malformed", "{} cannot share {} key heads among {}", node, kv_heads, heads);
+  Cache keys{}, values{};
+  GRAFT_TRY(read_cache(m, edit, gqa::kPastKey, kv_heads, keys));
+  GRAFT_TRY(read_cache(m, edit, gqa::kPastValue, kv_heads, values));
 
   const Inputs projections = query_key_value(edit, node, heads, kv_heads);
   Attention a{dtype, projections[0], projections[1], projections[2]};
@@ -117,19 +167,18 @@ Outcome group_query_attention(Match& m, Edit& edit) {
 
   // The past may be a buffer with room to spare, whose length the present then keeps.
   const Value* past_key = node.input(gqa::kPastKey);
-  const Value* past_value = node.input(gqa::kPastValue);
   const bool borrows_cache = past_key && static_size(edit, node.input(gqa::kKey), 1) == 0;
   const Value* capacity = past_key ? size_of(edit, past_key, 2) : layout.new_tokens;
   const Value* length =
       past_key && !borrows_cache ? edit.op("Max", {capacity, layout.total}) : capacity;
   const Value* slots = count_up(edit, length);
-  if (borrows_cache) {
-    a.key = past_key;
-    a.value = past_value;
-  } else if (past_key) {
-    const Value* sources = cache_sources(edit, layout, slots, capacity, kv_heads);
-    a.key = updated_cache(edit, past_key, a.key, sources, dtype);
-    a.value = updated_cache(edit, past_value, a.value, sources, dtype);
+  keys.present = a.key;
+  values.present = a.value;
+  if (past_key) {
+    const Value* sources =
+        borrows_cache ? nullptr : cache_sources(edit, layout, slots, capacity, kv_heads);
+    a.key = update(edit, keys, a.key, sources, dtype);
+    a.value = update(edit, values, a.value, sources, dtype);
   }
 
   const Value* bias = node.input(gqa::kBias);
@@ -144,7 +193,8 @@ Outcome group_query_attention(Match& m, Edit& edit) {
   a.softcap = node.float_or("softcap", 0);
   a.sink = node.input(gqa::kHeadSink);
   if (!a.sink && node.int_or("smooth_softmax", 0) == 1) a.sink = edit.scalar(dtype, 0);
-  return replace_outputs(m, edit, {merge_heads(edit, attend(edit, a)), a.key, a.value});
+  return replace_outputs(m, edit,
+                         {merge_heads(edit, attend(edit, a)), keys.present, values.present});
 }
 
 }  // namespace graft::lowering

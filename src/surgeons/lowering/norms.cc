@@ -23,12 +23,7 @@ Outcome read_skip_norm(Match& m, Edit& edit, Norm& norm) {
       prove_inputs(m, {skip_norm::kInput, skip_norm::kSkip, skip_norm::kGamma}, bias_slot + 1));
   GRAFT_TRY(
       read_float_type(m, {skip_norm::kInput, skip_norm::kSkip, skip_norm::kGamma}, norm.dtype));
-  const Value* input = node.input(skip_norm::kInput);
-  const Value* skip = node.input(skip_norm::kSkip);
-  // The input alone sets the shape of the result.
-  if (m.shape(input) && m.shape(skip) && m.shape(skip)->size() > m.shape(input)->size())
-    skip = squeeze(edit, skip, {0});
-  norm.x = edit.op("Add", {input, skip});
+  norm.x = edit.op("Add", {node.input(skip_norm::kInput), node.input(skip_norm::kSkip)});
   if (const Value* bias = node.input(bias_slot)) norm.x = edit.op("Add", {norm.x, bias});
   norm.gamma = node.input(skip_norm::kGamma);
   norm.subtracts_mean = node.is(skip_norm::kLayerNorm);
