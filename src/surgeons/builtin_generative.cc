@@ -7,6 +7,8 @@ Surgeon separate_group_query_attention_rope();
 Surgeon attention_mask_to_sequence_lengths();
 Surgeon convert_group_query_attention_kv_cache_to_fp8();
 Surgeon block_diagonal_attention_to_packed_mha();
+Surgeon fuse_dense_moe_to_qmoe();
+Surgeon fuse_block_quantized_moe();
 
 void add_generative(Registry& registry) {
   for (const auto factory : {
@@ -15,6 +17,8 @@ void add_generative(Registry& registry) {
            attention_mask_to_sequence_lengths,
            convert_group_query_attention_kv_cache_to_fp8,
            block_diagonal_attention_to_packed_mha,
+           fuse_dense_moe_to_qmoe,
+           fuse_block_quantized_moe,
        })
     registry.add(factory());
 }

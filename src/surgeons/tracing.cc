@@ -15,27 +15,44 @@ const Value* before(const Value* value, Test keeps_numbers) {
 
 bool is_index(DType dtype) { return dtype == DType::int32 || dtype == DType::int64; }
 
-bool casts_among(Analysis& analysis, const Node& node, bool (*is_member)(DType)) {
-  return is_cast(node) && is_member(analysis.dtype(node.input(0))) &&
-         is_member(analysis.dtype(node.output()));
-}
-
 }  // namespace
 
 bool is_cast(const Node& node) { return node.is("Cast") || node.is("CastLike"); }
 
 const Value* before_reshapes(const Value* value) { return before(value, only_reshapes); }
 
+bool is_float_cast(Analysis& analysis, const Node& node) {
+  if (!is_cast(node)) return node.is("Identity");
+  // The type is unknown after a foreign operator, and a cast to a float keeps its numbers anyway.
+  const DType from = analysis.dtype(node.input(0));
+  return (is_float(from) || from == DType::undefined) && is_float(analysis.dtype(node.output()));
+}
+
 const Value* before_float_casts(Analysis& analysis, const Value* value) {
-  return before(value, [&](const Node& node) {
-    return node.is("Identity") || casts_among(analysis, node, is_float);
-  });
+  return before(value, [&](const Node& node) { return is_float_cast(analysis, node); });
 }
 
 const Value* before_index_moves(Analysis& analysis, const Value* value) {
   return before(value, [&](const Node& node) {
-    return only_reshapes(node) || casts_among(analysis, node, is_index);
+    return only_reshapes(node) || (is_cast(node) && is_index(analysis.dtype(node.input(0))) &&
+                                   is_index(analysis.dtype(node.output())));
   });
+}
+
+const Node* sole_reader(const Value* value) {
+  const Node* reader = nullptr;
+  for (const Use& use : value->uses()) {
+    if (use.node->is("CastLike") && use.slot == 1) continue;
+    if (reader || use.node == &use.node->graph().sink() || &use.node->graph() != &value->graph())
+      return nullptr;
+    reader = use.node;
+  }
+  return reader;
+}
+
+bool is_last_axis(Analysis& analysis, int64_t axis, const Value* data) {
+  const Shape* shape = analysis.shape(data);
+  return axis == -1 || (shape && axis == std::ssize(*shape) - 1);
 }
 
 const Value* other_operand(const Node& node, const Value* known) {

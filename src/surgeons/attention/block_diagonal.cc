@@ -136,9 +136,8 @@ Outcome replace_result(Match& m, Edit& edit, const Value* old, const Value* rows
   if (by_head)
     rows =
         build::transpose(edit, build::reshape(edit, rows, {0, *m.dim("N").value(), -1}), {1, 0, 2});
-  const Node* reader = old->uses().size() == 1 ? old->uses().front().node : nullptr;
-  if (reader && reader->is("Squeeze") && &reader->graph() == &edit.graph() &&
-      m.analysis().of(*reader).ints(1, "axes") == Ints{0})
+  const Node* reader = sole_reader(old);
+  if (reader && reader->is("Squeeze") && m.analysis().of(*reader).ints(1, "axes") == Ints{0})
     return edit.replace(reader->output(), rows);
   return edit.replace(old, build::unsqueeze(edit, rows, {0}));
 }

@@ -118,13 +118,12 @@ void hand_over(Rewriter& rewriter, const std::vector<Node*>& layers, size_t slot
   }
   for (const Value* old : replaced) {
     if (old->uses().empty() || !old->producer()) continue;
-    const Outcome outcome = rewriter.rewrite(*old->producer(), [&](Match& m, Edit& edit) {
+    rewrite_or_fail(rewriter, *old->producer(), [&](Match& m, Edit& edit) {
       GRAFT_TRY(m.prove_shape(old, "[...]"));
       Ints sizes;
       for (const Dim& size : *m.shape(old)) sizes.push_back(size == 1 ? 1 : -1);
       return edit.replace(old, build::reshape(edit, input, sizes));
     });
-    if (!outcome) throw Error(text("{} cannot be replaced: {}", old, outcome.reason().message));
   }
   erase_unused(std::move(replaced));
 }

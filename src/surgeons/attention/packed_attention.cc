@@ -22,15 +22,11 @@ const Value* token_offsets(Edit& edit, const Value* boundaries) {
 
 }  // namespace
 
-void assume_boundaries(Edit& edit) {
-  edit.assume("sequence-boundaries",
-              "the sequence boundaries start at 0, never decrease and end at the token count");
-}
-
 const Value* packed_attention(Edit& edit, const Inputs& operands, const Value* boundaries,
                               Attributes attributes) {
-  assume_boundaries(edit);
-  return edit.op(kPackedMultiHeadAttention,
+  edit.assume("sequence-boundaries",
+              "the sequence boundaries start at 0, never decrease and end at the token count");
+  return edit.op(ms("PackedMultiHeadAttention"),
                  {operands[0], operands[1], operands[2], nullptr, token_offsets(edit, boundaries),
                   build::cast(edit, boundaries, DType::int32)},
                  std::move(attributes));

@@ -4,14 +4,10 @@
 
 namespace graft::surgeons {
 
-inline constexpr OpId kPackedMultiHeadAttention = ms("PackedMultiHeadAttention");
-
 /// Attention within each of the sequences that `boundaries` marks off. The operands are
 /// `[tokens, heads * size]`, and so is the result. Records what it assumes of the boundaries.
 const Value* packed_attention(Edit& edit, const Inputs& operands, const Value* boundaries,
                               Attributes attributes);
-
-void assume_boundaries(Edit& edit);
 
 /// From `[1, heads, tokens, size]` to `[tokens, heads * size]`.
 const Value* as_token_rows(Edit& edit, const Value* x);

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "analysis/analysis.h"
+#include "analysis/projection.h"
 #include "analysis/runtime_ops.h"
 #include "graft/surgeon.h"
 #include "ir/walk.h"
@@ -25,7 +25,7 @@ class Unpacker {
 
   Outcome unpack(const Value* packed, Parts& parts) {
     const Node* concat = produced_by(packed, "Concat");
-    if (!concat) return cut_biased(packed, parts);
+    if (!concat) return cut_projection(packed, parts);
     if (take_pieces(packed, -1, parts)) return Outcome::ok();
     return cut_rotated(*concat, parts);
   }
@@ -91,7 +91,7 @@ class Unpacker {
 
   Outcome cut_quantized_matmul(const Node& matmul, Parts& parts) {
     NBitsWeight weight;
-    GRAFT_TRY(read_nbits_weight(m_, matmul, weight));
+    GRAFT_TRY(read_nbits_weight(m_.analysis(), matmul, weight));
     const Parts codes = slices_of(weight.codes, 0, "weight");
     const Parts scales = slices_of(weight.scales, 0, "scales");
     const Parts zeros =
@@ -107,28 +107,20 @@ class Unpacker {
     return Outcome::ok();
   }
 
-  static bool is_product(const Value* value) {
-    return produced_by(value, "MatMul") || produced_by(value, nbits::kOp);
-  }
-
-  Outcome cut_product(const Value* product, Parts& parts) {
-    if (!is_product(product))
-      return m_.decline("not-a-projection", "{} must come from a MatMul or MatMulNBits", product);
-    GRAFT_TRY(m_.prove_single_use(product));
-    m_.bind("W", total_width());
-    GRAFT_TRY(m_.prove_shape(product, "[..., W]"));
-    const Node& matmul = *product->producer();
-    return matmul.is("MatMul") ? cut_matmul(matmul, parts) : cut_quantized_matmul(matmul, parts);
-  }
-
-  Outcome cut_biased(const Value* packed, Parts& parts) {
-    const Node* add = produced_by(packed, "Add");
-    if (!add) return cut_product(packed, parts);
+  Outcome cut_projection(const Value* packed, Parts& parts) {
+    const std::optional<Projection> projection = read_projection(packed);
+    if (!projection)
+      return m_.decline("not-a-projection", "{} must come from a MatMul or MatMulNBits", packed);
+    const Node& matmul = *projection->product;
     GRAFT_TRY(m_.prove_single_use(packed));
-    const size_t slot = is_product(add->input(0)) ? 0 : 1;
-    GRAFT_TRY(cut_product(add->input(slot), parts));
+    GRAFT_TRY(m_.prove_single_use(matmul.output()));
+    m_.bind("W", total_width());
+    GRAFT_TRY(m_.prove_shape(matmul.output(), "[..., W]"));
+    GRAFT_TRY(projection->is_quantized() ? cut_quantized_matmul(matmul, parts)
+                                         : cut_matmul(matmul, parts));
+    if (!projection->sum) return Outcome::ok();
     Parts biases{};
-    GRAFT_TRY(cut_parameter(add->input(1 - slot), -1, "bias", biases));
+    GRAFT_TRY(cut_parameter(projection->bias, -1, "bias", biases));
     for (size_t i = 0; i < parts.size(); ++i) parts[i] = edit_.op("Add", {parts[i], biases[i]});
     return Outcome::ok();
   }
@@ -147,7 +139,7 @@ class Unpacker {
     for (const Value* inner :
          {concat.output(), rotary->output(), split->output(0), split->output(1)})
       GRAFT_TRY(m_.prove_single_use(inner));
-    GRAFT_TRY(cut_biased(split->input(0), parts));
+    GRAFT_TRY(cut_projection(split->input(0), parts));
     for (size_t i = 0; i < 2; ++i) {
       Inputs inputs = rotary->inputs();
       inputs[0] = parts[i];

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/symbolic.h"
 #include "ir/walk.h"
 
 namespace graft::surgeons {
@@ -41,6 +42,35 @@ std::vector<Type*> declarations_of(Value& value) {
       types.push_back(&graph.output_declarations[use.slot].type);
   }
   return types;
+}
+
+Type declarable(Type type) {
+  if (type.shape)
+    std::ranges::replace_if(
+        *type.shape, [](const Dim& size) { return !is_plain(size); }, Dim::blank());
+  return type;
+}
+
+Node* find_node(Graph& graph, std::string_view name) {
+  for (Graph* nested : graphs_under(graph))
+    for (Node* node : nested->nodes())
+      if (node->name == name) return node;
+  return nullptr;
+}
+
+Value* insert_node(Node& position, OpId op, const std::vector<Value*>& inputs,
+                   std::string output_name, Attributes attributes) {
+  Node& node = *position.graph().make_node(op);
+  node.attributes = std::move(attributes);
+  for (size_t slot = 0; slot < inputs.size(); ++slot) node.set_input(slot, inputs[slot]);
+  node.add_output(0)->name = std::move(output_name);
+  position.graph().insert_before(position, node);
+  return node.output();
+}
+
+void rewrite_or_fail(Rewriter& rewriter, const Node& site, const Rewrite& rewrite) {
+  if (const Outcome outcome = rewriter.rewrite(site, rewrite); !outcome)
+    throw Error(text("{} cannot be rewritten: {}", site, outcome.reason().message));
 }
 
 void sweep_dead_code(Model& model) {

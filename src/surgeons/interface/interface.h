@@ -26,6 +26,19 @@ void tell_callers(Rewriter& rewriter, std::string message);
 /// Every place where the file states the type of `value`.
 std::vector<Type*> declarations_of(Value& value);
 
+/// What can be written down of an inferred type.
+Type declarable(Type type);
+
+/// The first node of that name, nested graphs included; null if there is none.
+Node* find_node(Graph& graph, std::string_view name);
+
+/// Links a node with one output before `position`, for changes that an `Edit` cannot stage.
+Value* insert_node(Node& position, OpId op, const std::vector<Value*>& inputs,
+                   std::string output_name, Attributes attributes = {});
+
+/// Commits a rewrite that the user asked for by name, and throws if it is declined.
+void rewrite_or_fail(Rewriter& rewriter, const Node& site, const Rewrite& rewrite);
+
 /// Erases what no output depends on, in the main graph and the graphs nested in it.
 void sweep_dead_code(Model& model);
 

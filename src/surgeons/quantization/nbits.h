@@ -1,22 +1,25 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
-#include "graft/match.h"
+#include "analysis/analysis.h"
+#include "graft/outcome.h"
 
 namespace graft::surgeons {
 
 namespace nbits {
 inline constexpr OpId kOp = ms("MatMulNBits");
 enum Slot : uint8_t { kInput, kCodes, kScales, kZeroPoints, kGroupIndex, kBias };
-inline constexpr int64_t kSmallestBlock = 16;
 
-/// A power of two, and not too small.
+/// Whether the kernels take it: a power of two, and at least 16.
 bool is_block_size(int64_t size);
+
+/// The code at `index` of bytes that are filled from their low bits.
+int code_at(std::string_view bytes, int64_t index, int64_t bits);
 }  // namespace nbits
 
-/// The constant weight of a `MatMulNBits`, with a row for each output column however the file
-/// shapes it.
+/// A block-quantised matrix, with a row for each output column however the file shapes it.
 struct NBitsWeight {
   int64_t rows = 0;
   int64_t depth = 0;
@@ -30,9 +33,15 @@ struct NBitsWeight {
   std::optional<Tensor> zero_points = {};
 
   int64_t blocks() const { return (depth + block_size - 1) / block_size; }
+  std::vector<double> dequantized_row(int64_t row) const;
 };
 
-/// Declines as "not-constant", or as "weight-layout" if attributes and tensors disagree.
-Outcome read_nbits_weight(Match& m, const Node& node, NBitsWeight& weight);
+/// Fills in the tensors of a weight whose sizes are set. `zero_points` may be null.
+/// Declines as "not-constant", or as "weight-layout" if sizes and tensors disagree.
+Outcome read_nbits_tensors(Analysis& analysis, const Value* codes, const Value* scales,
+                           const Value* zero_points, NBitsWeight& weight);
+
+/// The same for all of the weight of a `MatMulNBits`.
+Outcome read_nbits_weight(Analysis& analysis, const Node& node, NBitsWeight& weight);
 
 }  // namespace graft::surgeons

@@ -1,0 +1,265 @@
+#include "surgeons/moe/dense_layer.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ir/symbolic.h"
+#include "ir/walk.h"
+#include "rewrite/build.h"
+#include "surgeons/interface/interface.h"
+#include "surgeons/tracing.h"
+
+namespace graft::surgeons {
+namespace {
+
+template <class... Args>
+Outcome untraced(Format<Args...> format, const Args&... arguments) {
+  return Outcome::declined("not-a-dense-layer", text<Args...>(format, arguments...));
+}
+
+/// From `selected == id` to that expert's term of the sum.
+struct Branch {
+  int64_t id = 0;
+  const Value* routing_weights = nullptr;
+  const Value* term = nullptr;
+  Expert expert;
+};
+
+class LayerTracer {
+ public:
+  LayerTracer(Analysis& analysis, OpId projection) : analysis_(analysis), projection_(projection) {}
+
+  /// Null unless some test leads to one of our projections.
+  std::optional<Outcome> trace(const Value* selected, const std::vector<const Node*>& tests,
+                               DenseLayer& layer) {
+    std::vector<Branch> branches(tests.size());
+    Outcome outcome = Outcome::ok();
+    for (size_t i = 0; i < tests.size(); ++i)
+      if (Outcome traced = trace_branch(selected, *tests[i], branches[i]); outcome)
+        outcome = std::move(traced);
+    if (std::ranges::none_of(branches, [](const Branch& branch) { return branch.expert.down; }))
+      return std::nullopt;
+    return outcome ? assemble(selected, branches, layer) : outcome;
+  }
+
+ private:
+  const Value* source(const Value* value) const { return before_float_casts(analysis_, value); }
+  const Node* made_by(const Value* value, OpId op) const { return produced_by(source(value), op); }
+
+  // Moves `value` past the casts that alone read it, and returns its next reader.
+  const Node* next_reader(const Value*& value) const {
+    const Node* reader = sole_reader(value);
+    for (; reader && is_float_cast(analysis_, *reader); reader = sole_reader(value))
+      value = reader->output();
+    return reader;
+  }
+
+  // The g of `Swish(g)` or `g * Sigmoid(g)`.
+  const Value* silu_input(const Value* value) const {
+    if (const Node* swish = made_by(value, "Swish"))
+      return swish->float_or("alpha", 1) == 1 ? swish->input(0) : nullptr;
+    if (const Node* quick = made_by(value, ms("QuickGelu")))
+      return quick->float_or("alpha", 0) == 1 ? quick->input(0) : nullptr;
+    const Node* product = made_by(value, "Mul");
+    for (size_t slot = 0; product && slot < 2; ++slot)
+      if (const Node* sigmoid = made_by(product->input(slot), "Sigmoid");
+          sigmoid && source(sigmoid->input(0)) == source(product->input(1 - slot)))
+        return sigmoid->input(0);
+    return nullptr;
+  }
+
+  Outcome trace_expert(const Value* output, Expert& expert) const {
+    expert.down = made_by(output, projection_);
+    const Node* product = expert.down ? made_by(expert.down->input(0), "Mul") : nullptr;
+    for (size_t slot = 0; product && slot < 2; ++slot) {
+      expert.gate = made_by(silu_input(product->input(slot)), projection_);
+      expert.up = made_by(product->input(1 - slot), projection_);
+      if (expert.gate && expert.up) return Outcome::ok();
+    }
+    return untraced("{} is not down(silu(gate(h)) * up(h)) of three {}", output, projection_);
+  }
+
+  Outcome trace_branch(const Value* selected, const Node& test, Branch& branch) const {
+    const Value* id = other_operand(test, selected);
+    branch.id = analysis_.constant(id)->ints().front();
+    const Node* cast = sole_reader(test.output());
+    const Value* value = cast && is_cast(*cast) ? cast->output() : nullptr;
+    const Node* product = value ? next_reader(value) : nullptr;
+    if (!product || !product->is("Mul")) return untraced("{} does not mask routing weights", test);
+    branch.routing_weights = source(other_operand(*product, value));
+
+    value = product->output();
+    const Node* sum = next_reader(value);
+    if (!sum || !sum->is("ReduceSum")) return untraced("{} is not just summed", product->output());
+    value = sum->output();
+    const Node* weighting = next_reader(value);
+    if (!weighting || !weighting->is("Mul"))
+      return untraced("{} does not just weight an expert", sum->output());
+    branch.term = weighting->output();
+    GRAFT_TRY(trace_expert(other_operand(*weighting, value), branch.expert));
+
+    if (!reduces_last_axis(analysis_, *sum) || sum->int_or("keepdims", 1) != 1)
+      return untraced("{} must sum over the last axis and keep it", *sum);
+    const Shape* shape = analysis_.shape(selected);
+    if (analysis_.shape(id)->size() > (shape ? shape->size() : 1))
+      return untraced("{} may have more axes than {}", id, selected);
+    return Outcome::ok();
+  }
+
+  // Joins partial sums until one is left. Each is read once, so no term is counted twice.
+  Outcome trace_sum(Inputs pending, const Value*& result) const {
+    std::unordered_map<const Node*, size_t> arrived;
+    for (size_t left = pending.size(); left > 1;) {
+      if (pending.empty()) return untraced("something else is added in among the experts");
+      const Value* partial = pending.back();
+      pending.pop_back();
+      const Node* sum = next_reader(partial);
+      if (!sum || !(sum->is("Add") || sum->is("Sum")))
+        return untraced("{} must be read by the sum of the experts alone", partial);
+      if (++arrived[sum] < sum->input_count()) continue;
+      pending.push_back(result = sum->output());
+      left -= sum->input_count() - 1;
+    }
+    return Outcome::ok();
+  }
+
+  // The operand that a router's step takes each token's row from.
+  const Value* row_source(const Node& node) const {
+    const Shape* second = analysis_.shape(node.input(1));
+    if (node.is("Add") || node.is("Mul")) {
+      if (second && second->size() <= 1) return node.input(0);
+      const Shape* first = analysis_.shape(node.input(0));
+      return first && first->size() <= 1 ? node.input(1) : nullptr;
+    }
+    const bool by_rows = is_float_cast(analysis_, node) || node.is("Softmax") ||
+                         node.is("Sigmoid") || node.is(projection_) ||
+                         (node.is("MatMul") && second && second->size() == 2);
+    return by_rows ? node.input(0) : nullptr;
+  }
+
+  // The fused operators broadcast nothing: each token needs a score for each expert.
+  Outcome prove_scores_fit(const DenseLayer& layer) const {
+    const Value* scores = layer.top_k->input(0);
+    const Shape* shape = analysis_.shape(scores);
+    std::optional<int64_t> width = shape && !shape->empty() ? shape->back().value() : std::nullopt;
+    const Value* origin = scores;
+    for (; origin && origin != source(layer.input()) && origin->producer();
+         origin = row_source(*origin->producer())) {
+      const Node& step = *origin->producer();
+      if (!width && step.is(projection_)) width = step.int_or("N", 0);
+      if (!width && step.is("MatMul") && row_source(step))
+        width = analysis_.shape(step.input(1))->back().value().value_or(0);
+    }
+    if (width != std::ssize(layer.experts))
+      return untraced("{} is not proved to score exactly the {} experts", scores,
+                      layer.experts.size());
+    const Shape* tokens = analysis_.shape(layer.input());
+    if (origin == source(layer.input()) ||
+        (shape && tokens && !tokens->empty() &&
+         equal(Shape(shape->begin(), shape->end() - 1),
+               Shape(tokens->begin(), tokens->end() - 1)) == Truth::yes))
+      return Outcome::ok();
+    return untraced("{} is not proved to have a row for each token of {}", scores, layer.input());
+  }
+
+  Outcome trace_selection(const Value* selected, DenseLayer& layer) const {
+    while (selected->producer() && is_cast(*selected->producer()) &&
+           bit_width(analysis_.dtype(selected)) >= 32)
+      selected = selected->producer()->input(0);
+    layer.top_k = selected->output_slot() == 1 ? produced_by(selected, "TopK") : nullptr;
+    if (!layer.top_k ||
+        !is_last_axis(analysis_, layer.top_k->int_or("axis", -1), layer.top_k->input(0)))
+      return untraced("{} must be the indices of a TopK along the last axis", selected);
+    const std::optional<Ints> k = analysis_.of(*layer.top_k).ints(1);
+    layer.k = k && k->size() == 1 ? k->front() : layer.top_k->int_or("k", 0);
+    if (layer.k <= 0) return untraced("the k of {} is not a positive constant", *layer.top_k);
+    return prove_scores_fit(layer);
+  }
+
+  Outcome assemble(const Value* selected, std::vector<Branch>& branches, DenseLayer& layer) const {
+    std::ranges::sort(branches, {}, &Branch::id);
+    layer.routing_weights = branches.front().routing_weights;
+    Inputs terms;
+    for (const Branch& branch : branches) {
+      if (branch.id != std::ssize(layer.experts))
+        return untraced("its expert ids must be 0 to {}, each once, and one is {}",
+                        branches.size() - 1, branch.id);
+      layer.experts.push_back(branch.expert);
+      terms.push_back(branch.term);
+      if (branch.routing_weights != layer.routing_weights)
+        return untraced("expert {} is weighted by {}, and expert 0 by {}", branch.id,
+                        branch.routing_weights, layer.routing_weights);
+      for (const Node* first : {branch.expert.gate, branch.expert.up})
+        if (!first->input(0) || source(first->input(0)) != source(layer.input()))
+          return untraced("{} reads {}, and expert 0 reads {}", *first, first->input(0),
+                          layer.input());
+    }
+    GRAFT_TRY(trace_sum(std::move(terms), layer.result));
+    return trace_selection(selected, layer);
+  }
+
+  Analysis& analysis_;
+  OpId projection_;
+};
+
+using Selection = std::pair<const Value*, std::vector<const Node*>>;
+
+// The values that are compared with two or more constants, in the order of the graph.
+std::vector<Selection> find_selections(Analysis& analysis, const Graph& graph) {
+  std::vector<Selection> selections;
+  std::unordered_map<const Value*, size_t> positions;
+  const auto is_id = [&](const Value* value) {
+    return analysis.scalar(value) && is_integer(analysis.dtype(value));
+  };
+  for (const Node* node : graph.nodes()) {
+    if (!node->is("Equal") || is_id(node->input(0)) == is_id(node->input(1))) continue;
+    const Value* selected = node->input(is_id(node->input(0)) ? 1 : 0);
+    if (!selected) continue;
+    const auto [entry, is_new] = positions.try_emplace(selected, selections.size());
+    if (is_new) selections.push_back({selected, {}});
+    selections[entry->second].second.push_back(node);
+  }
+  std::erase_if(selections, [](const Selection& found) { return found.second.size() < 2; });
+  return selections;
+}
+
+}  // namespace
+
+void fuse_dense_layers(Rewriter& rewriter, const LayerFusion& fusion) {
+  Analysis& analysis = rewriter.analysis();
+  std::vector<std::pair<const Value*, StageLayer>> planned;
+  for (const auto& [selected, tests] : find_selections(analysis, rewriter.model().graph())) {
+    DenseLayer layer;
+    StageLayer stage;
+    std::optional<Outcome> outcome =
+        LayerTracer(analysis, fusion.projection).trace(selected, tests, layer);
+    if (!outcome) continue;
+    if (*outcome) outcome = fusion.plan(layer, stage);
+    if (*outcome) {
+      planned.emplace_back(layer.result, std::move(stage));
+      continue;
+    }
+    const std::string message = text("the experts that {} selects cannot be fused: {}", selected,
+                                     outcome->reason().message);
+    if (!fusion.may_stay_dense(outcome->reason())) throw Error(message, fusion.hint);
+    rewriter.decline(selected->producer() ? *selected->producer() : *tests.front(), *outcome);
+    rewriter.warn(message);
+  }
+
+  for (size_t number = 0; number < planned.size(); ++number) {
+    const Value* result = planned[number].first;
+    rewrite_or_fail(rewriter, *result->producer(), [&](Match& m, Edit& edit) {
+      const Value* fused = planned[number].second(edit, number);
+      const bool is_typed = m.dtype(result) != DType::undefined;
+      return edit.replace(result, is_typed ? build::cast(edit, fused, m.dtype(result)) : fused);
+    });
+  }
+}
+
+Tensor stacked(const std::vector<Tensor>& parts) {
+  Ints shape = parts.front().shape();
+  shape.insert(shape.begin(), std::ssize(parts));
+  return Tensor::concat(parts, 0).reshaped(std::move(shape));
+}
+
+}  // namespace graft::surgeons
