@@ -51,8 +51,9 @@ OverviewSection outputs(const Graph& graph) {
 OverviewSection operators(const Model& model) {
   const auto counts = count_operators(model);
   std::vector<std::pair<std::string, size_t>> sorted(counts.begin(), counts.end());
-  std::ranges::stable_sort(sorted,
-                           [](const auto& a, const auto& b) { return a.second > b.second; });
+  std::ranges::sort(sorted, [](const auto& a, const auto& b) {
+    return a.second != b.second ? a.second > b.second : a.first < b.first;
+  });
   OverviewSection section{"operators", {}};
   for (const auto& [op, count] : sorted) section.rows.emplace_back(op, std::to_string(count));
   return section;

@@ -23,15 +23,31 @@ bool feeds_product(const Value* weights, int steps_left) {
          });
 }
 
-bool is_attention(const Node* node) {
-  return node->op_type == "Attention" || node->is(mha::kOp) ||
-         (node->is("Softmax") && feeds_product(node->output(), 3));
+bool is_spelled_out_attention(const Node* node) {
+  return node->is("Softmax") && feeds_product(node->output(), 3);
 }
 
-bool has_attention(const Model& model) {
-  return std::ranges::any_of(all_graphs(model), [](const Graph* graph) {
-    return std::ranges::any_of(graph->nodes(), is_attention);
+bool is_attention(const Node* node) {
+  return node->op_type == "Attention" || node->is(mha::kOp) || is_spelled_out_attention(node);
+}
+
+bool has_node(const Model& model, bool (*is_wanted)(const Node*)) {
+  return std::ranges::any_of(all_graphs(model), [&](const Graph* graph) {
+    return std::ranges::any_of(graph->nodes(), is_wanted);
   });
+}
+
+// Without a cache, raising is all the fusion that there is to do.
+bool raised_an_encoder(const Model& model, const ModelReport& report) {
+  bool raised = false;
+  for (const SurgeonReport& surgeon : report.surgeons) {
+    raised = raised || (surgeon.name == kRaising && surgeon.applied > 0);
+    if (surgeon.name == kFusion &&
+        std::ranges::count(surgeon.declines, "no-cache", &Decline::code) !=
+            std::ssize(surgeon.declines))
+      return false;
+  }
+  return raised && !has_node(model, is_spelled_out_attention);
 }
 
 std::string why_unfused(const ModelReport& report) {
@@ -68,9 +84,18 @@ std::string describe_declines(const SurgeonReport& report) {
 void warn_of_shortfalls(const Target& target, const Model& model, ModelReport& report) {
   const auto& left = report.operators_after;
   const bool fuses = std::ranges::count(report.surgeons, kFusion, &SurgeonReport::name) > 0;
-  if (fuses && !left.contains(to_string(gqa::kOp)) && has_attention(model))
+  if (fuses && !left.contains(to_string(gqa::kOp)) && has_node(model, is_attention) &&
+      !raised_an_encoder(model, report))
     report.warnings.push_back(
         text("the {} profile fused no attention: {}", target.provider, why_unfused(report)));
+  const auto is_bfloat16 = [](const Declaration& output) {
+    return output.type.dtype == DType::bfloat16;
+  };
+  if (target.provider == "cpu" && left.contains("MatMul") &&
+      std::ranges::any_of(model.graph().output_declarations, is_bfloat16))
+    report.warnings.emplace_back(
+        "the model is bfloat16, in which ONNX Runtime's CPU provider lacks kernels; export it in "
+        "float32, as graft capture does with --precision fp32");
   for (const OpId op : target.lacks)
     if (const auto found = left.find(to_string(op)); found != left.end())
       report.warnings.push_back(text("{} has no {}, and {} {} left: {}", target.provider, op,

@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <tuple>
 
 #include "graft/error.h"
 #include "graft/text.h"
@@ -150,7 +151,8 @@ void StagedFolder::update(const std::set<std::string>& files,
     throw Error(error.what(), text("the package is half replaced; move the rest of it in from {}",
                                    path().string()));
   }
-  if (is_aside) exchange(aside, destination_);
+  // Should this fail, the stand-in stays too.
+  if (is_aside) std::ignore = exchange(aside, destination_);
 }
 
 void StagedFolder::publish(const std::set<std::string>& obsolete) {

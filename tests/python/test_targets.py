@@ -90,6 +90,30 @@ def test_unfused_attention_is_explained(tmp_path):
     assert "float" in warning.lower()
 
 
+def test_bfloat16_on_the_cpu_draws_a_warning(tmp_path):
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["" : 21]>
+        g (bfloat16[2,2] x) => (bfloat16[2,2] y) { y = MatMul(x, x) }"""
+    )
+    assert "--precision fp32" in apply(model, tmp_path, *target("cpu", "cpu"))[1]["warnings"][0]
+    assert apply(model, tmp_path, *target("cuda", "gpu"))[1]["warnings"] == []
+
+
+def test_an_encoder_whose_attention_was_raised_draws_no_warning(tmp_path):
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["" : 23]>
+        g (float[1,2,5,8] q, float[1,2,5,8] k, float[1,2,5,8] v) => (float[1,2,5,8] y) {
+          keys = Transpose<perm = [0, 1, 3, 2]>(k)
+          scores = MatMul(q, keys)
+          weights = Softmax(scores)
+          y = MatMul(weights, v)
+        }"""
+    )
+    result, report = apply(model, tmp_path, *target("cpu", "cpu"))
+    assert nodes_of(result, "Attention")
+    assert report["warnings"] == []
+
+
 def test_a_model_without_attention_draws_no_warning(tmp_path):
     assert apply(encoder(), tmp_path, *target("cpu", "cpu"))[1]["warnings"] == []
 
