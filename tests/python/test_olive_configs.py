@@ -2,8 +2,10 @@
 
 import json
 
+import numpy as np
 import onnx
 import pytest
+from experts import DenseModel, nbits
 from packaging_kit import composite_package, contents, decoder, operators, report_of, save
 from support import graft, nodes_of
 
@@ -220,6 +222,33 @@ def test_components_listed_one_by_one(tmp_path, configure, composite):
     graft("apply", *configure(composite), "-o", "chosen")
     assert fused_components(tmp_path / "chosen") == ["vision_encoder"]
     assert not (tmp_path / "out").exists()
+
+
+def test_the_targets_accelerator_decides_the_layout_of_experts(tmp_path, configure):
+    source = save(DenseModel(nbits(32, False), np.float16).build(64, 192), tmp_path / "moe.onnx")
+    systems = {
+        name: {"config": {"accelerators": [{"execution_providers": [f"{name}ExecutionProvider"]}]}}
+        for name in ("CPU", "CUDA")
+    }
+    results = set()
+    for name in systems:
+        workflow = {
+            "passes": {"p": a_pass("FuseDenseMoEToQMoE")},
+            "systems": systems,
+            "target": name,
+        }
+        graft("apply", source, "-o", "workflow.onnx", *configure(workflow))
+        graft(
+            "apply",
+            source,
+            "-o",
+            "named.onnx",
+            *configure([{"surgeon": "FuseDenseMoEToQMoE", "layout": name}]),
+        )
+        fused = onnx.load("workflow.onnx")
+        assert fused == onnx.load("named.onnx")
+        results.add(fused.SerializeToString())
+    assert len(results) == 2
 
 
 def test_an_accelerator_does_not_restrict_other_surgeons(dry_run):
