@@ -243,3 +243,8 @@ def test_verification_judges_a_rule(tmp_path):
         model, tmp_path / "out.onnx", rules=onnx_graft.Rules(right), verify=True
     )
     assert onnx_graft.verify(model, result.path).passed
+
+
+def test_every_public_name_exists():
+    assert all(callable(getattr(onnx_graft, name)) for name in onnx_graft.__all__)
+    assert not hasattr(onnx_graft, "aply")
