@@ -14,6 +14,7 @@ import onnx
 from numpy.typing import ArrayLike
 
 from onnx_graft._errors import Error, UsageError
+from onnx_graft._source import ModelLike, StrPath
 from onnx_graft._verification.model import Arrays, Model
 from onnx_graft._verification.result import EXIT_STATUS, Verification, printable
 from onnx_graft._verification.runtime import is_available, provider_named
@@ -21,8 +22,7 @@ from onnx_graft._verification.trial import compare_models
 
 __all__ = ["Verification", "main", "verify"]
 
-ModelLike: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
-Feeds: TypeAlias = str | os.PathLike[str] | Mapping[str, ArrayLike]
+Feeds: TypeAlias = StrPath | Mapping[str, ArrayLike]
 
 
 def verify(
@@ -67,7 +67,7 @@ def read_feeds(feeds: Feeds | Sequence[Feeds] | None) -> dict[str, Arrays]:
             found[f"feeds {number}"] = {name: np.asarray(x) for name, x in source.items()}
             continue
         try:
-            with np.lib.npyio.NpzFile(Path(source)) as archive:
+            with Path(source).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 found[str(source)] = dict(archive)
         except (OSError, ValueError, zipfile.BadZipFile) as error:
             hint = "feeds are written by numpy.savez(path, input_name=array, ...)"

@@ -1,6 +1,7 @@
 #include "report/digest.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include "graft/text.h"
 
@@ -90,6 +91,17 @@ Coverage coverage_of(const ModelReport& model) {
     coverage.same += coverage.through_whole;
   }
   return coverage;
+}
+
+std::vector<std::string> verification_notes(const ModelReport& model) {
+  std::vector<std::string> notes;
+  for (const Check& check : model.checks) {
+    if (check.verdict == Check::Verdict::not_run) continue;
+    std::istringstream lines(check.message);
+    for (std::string note; std::getline(lines, note);)
+      if (std::ranges::count(notes, note) == 0) notes.push_back(note);
+  }
+  return notes;
 }
 
 size_t total(const std::map<std::string, size_t>& counts) {

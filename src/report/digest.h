@@ -39,6 +39,9 @@ struct Coverage {
 
 Coverage coverage_of(const ModelReport& model);
 
+/// The lines of the messages of the checks that ran, each once.
+std::vector<std::string> verification_notes(const ModelReport& model);
+
 size_t total(const std::map<std::string, size_t>& counts);
 
 /// Such as "1 site" or "2 sites".

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "ir/strings.h"
@@ -71,10 +72,10 @@ class Drawing {
     add_boxes(steps);
     assign_rows();
     for (int round = 0; round < kPlacementRounds; ++round) {
-      for (auto row = rows_.rbegin(); row != rows_.rend(); ++row) place(*row, &Box::readers);
+      for (std::vector<size_t>& row : std::views::reverse(rows_)) place(row, &Box::readers);
       for (std::vector<size_t>& row : rows_) place(row, &Box::sources);
     }
-    for (auto row = rows_.rbegin(); row != rows_.rend(); ++row) place(*row, &Box::readers);
+    for (std::vector<size_t>& row : std::views::reverse(rows_)) place(row, &Box::readers);
   }
 
   Markup svg() const {

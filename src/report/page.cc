@@ -10,7 +10,8 @@
 namespace graft {
 namespace {
 
-constexpr size_t kMostOperatorsShown = 14;
+constexpr size_t kMostOperatorsShown = 12;
+constexpr ptrdiff_t kMostNewFirst = 5;
 
 using Surgeons = std::vector<SurgeonReport>;
 
@@ -82,10 +83,13 @@ Markup operator_chart(const ModelReport& model) {
     operators.push_back({op, counts.before, counts.after});
     most = std::max({most, counts.before, counts.after});
   }
-  // What the surgery brought in comes first, and then what it changed most.
+  // A few of those that the surgery brought in come first, and then those that it changed most.
   std::ranges::stable_sort(operators, std::greater(), [](const Counts& counts) {
-    return std::tuple(counts.before == 0, std::abs(counts.after - counts.before), counts.after);
+    return std::pair(std::abs(counts.after - counts.before), counts.after);
   });
+  auto front = operators.begin();
+  for (auto at = front; at != operators.end() && front - operators.begin() < kMostNewFirst; ++at)
+    if (at->before == 0) std::rotate(front++, at, at + 1);
 
   Markup shown, folded;
   const auto percent = [&](int64_t count) {
@@ -180,10 +184,13 @@ Markup check_table(const ModelReport& model) {
     rows += html(R"(<tr><td>{}<td class="word">{}<td class="soft">{}<td class="number">{})"
                  R"(<td class="number">{}<td class="number">{}<td class="number soft">{})",
                  tag(to_string(check->verdict)),
-                 check->surgeon.empty() ? "Whole model" : check->surgeon, check->message, sites,
-                 ran ? checks : 0, ran ? text("{:.1e}", check->error) : "",
+                 check->surgeon.empty() ? "Whole model" : check->surgeon, ran ? "" : check->message,
+                 sites, ran ? checks : 0, ran ? text("{:.1e}", check->error) : "",
                  ran ? text("{:.1e}", check->tolerance) : "");
   }
+  Markup notes;
+  for (const std::string& note : verification_notes(model)) notes += html("<div>{}</div>", note);
+  if (!notes.source().empty()) rows += html(R"(<tr><td class="soft" colspan="7">{})", notes);
   return table("Verification",
                html(R"(<tr><th>Result<th>Of<th><th class="number">Rewrites<th class="number">)"
                     R"(Checks<th class="number">Error<th class="number">Tolerance)"),

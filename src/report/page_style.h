@@ -62,9 +62,11 @@ tr > :last-child { padding-right: 0; }
 .bars i + i, .key.after { background: var(--new); }
 .key { display: inline-block; width: 16px; margin: 0 5px 1px 8px; }
 summary { margin-top: 8px; color: var(--soft); cursor: pointer; }
-.sides { display: grid; gap: 20px; grid-template-columns: 1fr 1fr; }
-.sides > div { min-width: 0; text-align: center; }
-.sides > div + div { border-left: 1px solid var(--line); padding-left: 20px; }
+.sides { display: flex; flex-wrap: wrap; gap: 12px; }
+.sides > div {
+  flex: 1 1 auto; min-width: 30%; padding: 12px; text-align: center;
+  border: 1px solid var(--line); border-radius: 8px;
+}
 .sides h4 { margin-bottom: 10px; }
 svg { max-width: 100%; }
 svg path { fill: none; stroke: var(--old); stroke-width: 1.3; }

@@ -58,16 +58,10 @@ std::string verification_lines(const ModelReport& model) {
                            coverage.through_whole == 0
                                ? ""
                                : text(" ({} only as part of the whole)", coverage.through_whole));
-  // Of each surgeon's approximations the worst is shown, and each note only once.
   std::map<std::string, double> approximations;
-  std::vector<std::string> notes;
-  for (const Check& check : model.checks) {
+  for (const Check& check : model.checks)
     if (check.verdict == Check::Verdict::approximate && &check != &whole)
       approximations[check.surgeon] = std::max(approximations[check.surgeon], check.error);
-    if (check.verdict != Check::Verdict::not_run && !check.message.empty() &&
-        std::ranges::count(notes, check.message) == 0)
-      notes.push_back(check.message);
-  }
   for (const auto& [surgeon, error] : approximations)
     lines += text("    {}: approximate, off by up to {:.1e}\n", printable(surgeon), error);
   if (whole.verdict == Check::Verdict::not_run) {
@@ -76,7 +70,8 @@ std::string verification_lines(const ModelReport& model) {
     lines += text("    whole model: {}, error {:.1e} against a tolerance of {:.1e}\n",
                   to_string(whole.verdict), whole.error, whole.tolerance);
   }
-  for (const std::string& note : notes) lines += text("    {}\n", printable(note));
+  for (const std::string& note : verification_notes(model))
+    lines += text("    {}\n", printable(note));
   return lines;
 }
 

@@ -1,6 +1,7 @@
 #include "rewrite/commit.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "analysis/runtime_ops.h"
 #include "analysis/schema.h"
@@ -85,10 +86,10 @@ void Commit::select_needed_nodes() {
   for (const Replacement& replacement : replacements_)
     needed.insert({replacement.value->producer(),
                    replacement.returned ? replacement.returned->producer() : nullptr});
-  for (auto node = edit_.nodes_.rbegin(); node != edit_.nodes_.rend(); ++node) {
-    if (!needed.contains(*node)) continue;
-    nodes_.push_back(*node);
-    for (const Value* input : (*node)->inputs())
+  for (Node* node : std::views::reverse(edit_.nodes_)) {
+    if (!needed.contains(node)) continue;
+    nodes_.push_back(node);
+    for (const Value* input : node->inputs())
       if (input) needed.insert(input->producer());
   }
   std::ranges::reverse(nodes_);
@@ -154,8 +155,8 @@ Outcome Commit::plan_order() {
     }
   };
   for (const Replacement& replacement : replacements_) displace_readers(replacement.original);
-  for (size_t done = 0; done < displaced_.size();
-       ++done) {  // NOLINT(modernize-loop-convert): it grows
+  // NOLINTNEXTLINE(modernize-loop-convert): it grows
+  for (size_t done = 0; done < displaced_.size(); ++done) {
     const Node& node = *displaced_[done];
     if (sources.contains(&node))
       return Outcome::declined(

@@ -255,7 +255,8 @@ std::string obstacle_in(const Region& region) {
     uint64_t bytes = 0;
     for (const Value* constant : side->constants)
       bytes += constant->initializer() ? constant->initializer()->byte_size() : 0;
-    if (bytes > kMostWeightBytes) return text("it holds {} of weights", format_bytes(bytes));
+    if (bytes > kMostWeightBytes && !side->sample)
+      return text("it holds {} of weights", format_bytes(bytes));
   }
   return {};
 }
@@ -323,6 +324,7 @@ Region RegionCutter::cut(const StagedRewrite& rewrite) {
   for (const auto* values : {&region.inputs, &region.before.outputs})
     for (const Value* value : *values)
       region.types.push_back(speller.respelled(rewrite.analysis.type(value)));
+  sample_weights(region, rewrite.analysis);
   region.obstacle = obstacle_in(region);
   return region;
 }

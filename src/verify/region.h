@@ -18,6 +18,8 @@ struct Region {
     std::vector<const Node*> nodes;
     std::vector<const Value*> constants;
     std::vector<const Value*> outputs;
+    /// If set, it stands in for the only constant.
+    std::optional<Tensor> sample;
   };
 
   /// Of both sides: activations that were cut off, and inputs of the model.
@@ -48,6 +50,9 @@ class RegionCutter {
   const Model& model_;
   std::unordered_map<const Value*, bool> activations_;
 };
+
+/// If both sides only transpose or convert one large weight, cuts it down to its far corner.
+void sample_weights(Region& region, Analysis& analysis);
 
 /// Equal for regions that differ only in their names and in weights that both sides take over.
 std::string structural_key(const Region& region);

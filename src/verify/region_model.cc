@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "ir/storage.h"
 #include "rewrite/names.h"
 #include "verify/region.h"
 
@@ -27,7 +26,7 @@ class SideBuilder {
     for (const Value* original : region_.before.outputs)
       output_names.push_back(names_.for_value(original->name));
 
-    for (const Value* constant : side.constants) add_constant(constant);
+    for (const Value* constant : side.constants) add_constant(constant, side.sample);
     for (const Node* node : side.nodes) add_node(*node);
     for (size_t i = 0; i < side.outputs.size(); ++i) {
       Value* output = copies_.at(side.outputs[i]);
@@ -48,11 +47,11 @@ class SideBuilder {
     return copies_[value] = copy;
   }
 
-  void add_constant(const Value* constant) {
+  void add_constant(const Value* constant, const std::optional<Tensor>& sample) {
     Value* copy =
         copies_.contains(constant) ? copies_[constant] : define(constant, graph_.make_value({}));
     if (constant->initializer()) {
-      graph_.set_initializer(copy, *constant->initializer());
+      graph_.set_initializer(copy, sample.value_or(*constant->initializer()));
     } else {
       graph_.set_initializer(copy, *constant->sparse_initializer());
     }

@@ -59,6 +59,7 @@ void Verifier::add(const StagedRewrite& rewrite) {
   ++checks_[index].sites;
   if (!is_new || !region.obstacle.empty()) return;
 
+  if (region.before.sample) checks_[index].message = "large weights were compared in one corner";
   judge_.submit(index, Judge::Side::before, *model_of(region, region.before));
   const std::unique_ptr<Model> after = model_of(region, region.after);
   record_assumptions(*after, {{.name = surgeon, .remarks = rewrite.remarks}});
@@ -107,7 +108,8 @@ void Verifier::run(const std::vector<size_t>& pairs) {
     check.verdict = ruling.verdict;
     check.error = ruling.error;
     check.tolerance = ruling.tolerance;
-    check.message = ruling.message;
+    const bool has_both = !check.message.empty() && !ruling.message.empty();
+    check.message += (has_both ? "\n" : "") + ruling.message;
   }
 }
 

@@ -180,6 +180,15 @@ def test_renamed_inputs_and_outputs_are_followed():
     assert verify(original, model_from(renamed.format("q, p"))).verdict == "different"
 
 
+def test_a_fixed_size_is_followed_only_if_it_is_recorded():
+    original = model_from(X_TO_Y + "{ y = Neg(x) }")
+    narrowed = model_from(X_TO_Y.replace("S", "4") + "{ y = Neg(x) }")
+    assert "fails in one row" in verify(original, narrowed).problem
+    onnx.helper.set_model_props(narrowed, {"graft.fixed.S": "4"})
+    result = verify(original, narrowed)
+    assert (result.verdict, result.notes) == ("same", ["the result accepts only S = 4"])
+
+
 def test_sizes_that_the_original_leaves_unsaid_are_found():
     graph = "(float[B,N] x) => (float[B,12] y) { y = MatMul(x, w) }"
     model = model_from(graph, w=np.ones((24, 12), np.float32))
@@ -248,8 +257,44 @@ def test_the_reference_evaluator_judges_where_the_runtime_is_at_fault(monkeypatc
     assert failing(verify(decoder(softcap=2.0), decoder(**RIGHT, softcap=3.0)))
 
 
+def test_amplified_rounding_is_told_from_a_mistake():
+    """The sum is rounded to float16 on one side only, and is then taken from a number near it."""
+    head = "(float16[B,S,8] x) => (float16[B,S,8] y)"
+    wide = "{{ f = Cast<to = 1>(x)  s = Add(f, big)  {}  d = Sub(r, big)  y = Cast<to = 10>(d) }}"
+    rounds = "h = Cast<to = 10>(s)  t = Transpose(h)  u = Transpose(t)  r = Cast<to = 1>(u)"
+    feeds = {"x": np.random.default_rng(0).normal(size=(2, 3, 8))}
+
+    def verdict(big, step):
+        before, after = (
+            model_from(head + wide.format(body), big=np.float32(big), step=np.float32(step))
+            for body in ("r = Identity(s)", rounds.replace("r =", "v =") + " r = Add(v, step)")
+        )
+        result = verify(before, after, feeds=feeds)
+        return result.verdict, any("run in float32" in note for note in result.notes)
+
+    assert verdict(100, 0) == ("same", True)
+    assert verdict(100, 0.03) == ("different", False)
+    assert verdict(3000, 0) == ("different", False)
+
+
+def test_a_static_cache_is_causal_from_its_last_token():
+    """Some runtimes and evaluators align the triangle with the first key."""
+    head = """(float[B,2,S,8] q, float[B,2,12,8] k, float[B,2,12,8] v, int64[B] lengths)
+      => (float[B,2,S,8] y)"""
+    implied = '{ y = Attention<is_causal = 1>(q, k, v, "", "", "", lengths) }'
+    spelled = """{ S = Shape<start = 2, end = 3>(q)  s = Squeeze(S)  rows = Range(zero, s, one)
+      column = Unsqueeze(rows, second)  each = Unsqueeze(lengths, others)  past = Sub(each, s)
+      last = Add(column, past)  mask = LessOrEqual(keys, last)  y = Attention(q, k, v, mask) }"""
+    numbers = {"zero": 0, "one": 1, "second": [1], "others": [1, 2, 3], "keys": np.arange(12)}
+    original = model_from(head + implied, 24)
+    result = verify(original, model_from(head + spelled, 24, **numbers))
+    assert result.passed, result
+    assert "continued prompt" in scenarios(result)
+
+
 def test_cancellation_in_the_layer_norm_kernel_is_no_alarm():
-    head = "(float[B,S,8] x, float[8] g) => (float[B,S,8] y) <float mean = {40.0}, int64[1] last = {-1}>"
+    head = """(float[B,S,8] x, float[8] g) => (float[B,S,8] y)
+      <float mean = {40.0}, int64[1] last = {-1}>"""
     spelled = """{ t = Add(x, mean)  m = ReduceMean(t, last)  c = Sub(t, m)  q = Mul(c, c)
       v = ReduceMean(q, last)  d = Sqrt(v)  n = Div(c, d)  y = Mul(n, g) }"""
     fused = "{ t = Add(x, mean) y = LayerNormalization<epsilon = 0.0>(t, g) }"
@@ -307,9 +352,9 @@ def test_bad_requests_are_errors(tmp_path, capsys):
     ]:
         assert _verify.main(list(map(str, words))) == status
         assert message in capsys.readouterr().err
-    with pytest.raises(Error, match="graft.assumptions"):
-        broken = decoder()
-        broken.metadata_props[0].value = "{"
+    broken = decoder()
+    broken.metadata_props[0].value = "{"
+    with pytest.raises(Error, match="not a list that graft wrote"):
         verify(decoder(), broken)
 
 

@@ -2,10 +2,11 @@
 
 import json
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 from onnx_graft._verification.model import Model
-from onnx_graft._verification.result import Verification
+from onnx_graft._verification.result import Verification, printable
 from onnx_graft._verification.runtime import CPU, is_available, provider_named
 from onnx_graft._verification.trial import compare_models
 
@@ -14,12 +15,16 @@ LARGEST_ERROR = 1e300  # JSON has no infinity.
 
 def ruling(result: Verification, notes: list[str]) -> dict[str, object]:
     worst = result.worst
-    excluded = [f"left out {item}" for item in result.left_out if item.by_assumption]
+    by_reason = defaultdict(list)
+    for item in result.left_out:
+        if item.by_assumption:
+            by_reason[item.reason].append(item.scenario)
+    excluded = [f"left out: {', '.join(names)} ({reason})" for reason, names in by_reason.items()]
     return {
         "verdict": result.verdict,
         "error": min(worst.error, LARGEST_ERROR) if worst else 0,
         "tolerance": worst.tolerance if worst else 0,
-        "message": result.problem or "; ".join([*excluded, *result.notes, *notes]),
+        "message": printable(result.problem) or "\n".join([*excluded, *result.notes, *notes]),
     }
 
 

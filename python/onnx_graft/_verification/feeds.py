@@ -46,7 +46,8 @@ def real_tokens(scenario: Scenario) -> Array:
 
 
 def make_steps(interface: Interface, scenario: Scenario, guess: Guess) -> list[Step]:
-    real, total, steps = real_tokens(scenario), scenario.past, []
+    real, total = real_tokens(scenario), scenario.past
+    steps: list[Step] = []
     for new in scenario.lengths:
         total += new
         maker = StepMaker(interface, scenario, real[:, :total], new, guess, {})
@@ -142,7 +143,7 @@ class StepMaker:
         in_order = np.tile(np.arange(self.past, self.total), (rows, 1))
         if self.scenario.positions == "offset":
             room = (self.interface.longest or 1 << 30) - self.total
-            return in_order + max(0, min(POSITION_OFFSET, room))
+            return np.asarray(in_order + max(0, min(POSITION_OFFSET, room)))
         if self.interface.original_counts_tokens:
             return np.asarray(in_order - (~self.real[:, : self.past]).sum(axis=1, keepdims=True))
         if self.interface.assumed & {"natural-positions", "consecutive-positions"}:

@@ -44,6 +44,8 @@ class Interface:
         for name in after.inputs:
             if name not in self.input_names.values() and name not in after.defaults:
                 self.inputs[name] = describe(after, name)
+        if after.fixed_sizes:
+            self.take_fixed_sizes()
         self.find_new_tokens()
 
     def describe_shared(self, name: str) -> Input:
@@ -61,6 +63,16 @@ class Interface:
                 found.bound = found.bound or other.bound
             found.is_read |= other.is_read
         return found
+
+    def take_fixed_sizes(self) -> None:
+        """The result says that it accepts only these, so the original is held to them too."""
+        for name, found in self.inputs.items():
+            narrowed = self.after.inputs.get(self.input_names.get(name, ""))
+            dims = (dims_of(narrowed) if narrowed else None) or found.dims
+            found.dims = tuple(
+                new if isinstance(new, int) else self.after.fixed_sizes.get(str(old), old)
+                for old, new in zip(found.dims, dims, strict=False)
+            )
 
     def find_new_tokens(self) -> None:
         """Where no role has shown which axes count the rows and the tokens, take the usual ones."""

@@ -30,8 +30,10 @@ def error_between(want: Array, got: Array) -> float | None:
 
     None if the original gave nothing but NaN, which any number may stand for.
     """
+    if np.array_equal(want, got):
+        return 0.0
     if "float" not in want.dtype.name:
-        return 0.0 if np.array_equal(want, got) else math.inf
+        return math.inf
     want, got = want.astype(np.float64).ravel(), got.astype(np.float64).ravel()
     if want.size > 0 and np.isnan(want).all():
         return None

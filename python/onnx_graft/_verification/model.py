@@ -20,6 +20,8 @@ Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = dict[str, Array]
 Dim: TypeAlias = int | str | None
 
+FIXED_SIZE = "graft.fixed."
+
 # The input slots whose elements come out again, at most rearranged.
 PASSED_ON = dict.fromkeys(
     "Cast Clip Expand Flatten Identity Reshape Slice Squeeze Transpose Unsqueeze".split(),  # noqa: SIM905
@@ -108,6 +110,15 @@ class Model:
                 f"{self.path or 'a model'}: its graft.assumptions is not a list that graft wrote",
                 "remove that entry",
             ) from error
+
+    @cached_property
+    def fixed_sizes(self) -> dict[str, int]:
+        """The symbols that FixDimensions has given a size."""
+        return {
+            entry.key.removeprefix(FIXED_SIZE): int(entry.value)
+            for entry in self.proto.metadata_props
+            if entry.key.startswith(FIXED_SIZE) and entry.value.isdecimal()
+        }
 
     def reads(self, name: str) -> bool:
         return bool(self.readers.get(name)) or name in self.outputs

@@ -8,6 +8,7 @@ import onnx
 from onnx import NodeProto, helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
+from onnx.reference.ops import op_attention
 
 from onnx_graft._verification.model import Array, Arrays, Model, attribute, input_at
 from onnx_graft._verification.runtime import CPU, RefusedError, Runtime
@@ -43,6 +44,30 @@ def skip_layer_norm(node: NodeProto, *inputs: Array | None) -> tuple[Array | Non
     return (result, None, None, total)[: len(node.output)]
 
 
+class Attention(op_attention.Attention):
+    """ONNX's, given its mask spelled out.
+
+    Release 1.22 makes NaN of a boolean mask under `is_causal` and of a row with no key, and aligns
+    the triangle wrongly under `nonpad_kv_seqlen`.
+    """
+
+    op_domain = ""
+
+    def _run(self, *inputs: Any, **attributes: Any) -> Any:
+        query, key, value, *optional = inputs
+        mask, past_key, past_value, lengths = (*optional, *[None] * 4)[:4]
+        hidden = np.array(np.finfo(np.float16).min / 2, query.dtype)
+        if mask is not None and mask.dtype == bool:
+            mask = np.where(mask, np.zeros_like(hidden), hidden)
+        if lengths is not None and attributes.get("is_causal"):
+            new = query.shape[-2]
+            last = lengths.reshape(-1, 1, 1, 1) - new + np.arange(new)[:, None]
+            keys = np.arange(key.shape[-2] if mask is None else mask.shape[-1])
+            mask = np.where(keys <= last, np.zeros_like(hidden) if mask is None else mask, hidden)
+            attributes["is_causal"] = 0
+        return super()._run(query, key, value, mask, past_key, past_value, lengths, **attributes)
+
+
 class RuntimeOnly(OpRun):
     """An operator that ONNX does not define, which the runtime computes for the evaluator."""
 
@@ -62,7 +87,7 @@ class RuntimeOnly(OpRun):
         results = Runtime(alone, CPU).run(feeds)
         return tuple(results.get(name) for name in node.output)
 
-    def run(self, *inputs: Any, **_: Any) -> tuple[Array | None, ...]:  # type: ignore[override]
+    def run(self, *inputs: Any, **_: Any) -> tuple[Array | None, ...]:
         """The base class has no place for an omitted output."""
         return self._run(*inputs)
 
@@ -79,7 +104,7 @@ class Reference:
         operators = [type(op, (RuntimeOnly,), {"op_domain": domain}) for domain, op in undefined]
         try:
             onnx.load_external_data_for_model(proto, str(model.folder))
-            self.evaluator = ReferenceEvaluator(proto, new_ops=operators)
+            self.evaluator = ReferenceEvaluator(proto, new_ops=[Attention, *operators])
         except Exception as error:  # Its operators raise whatever numpy does.
             raise RefusedError(error) from error
 

@@ -156,6 +156,9 @@ def describe_activations(model: Model, found: Input) -> None:
     symbolic = [axis for axis in range(1, rank) if not isinstance(found.dims[axis], int)]
     for node, slot in model.readers.get(found.name, []):
         use = (node.op_type, slot)
+        if use in PRESENT_OF_SLOT and node.op_type == GQA and model.size_of(node.input[1], 1) == 0:
+            make_cache(model, found, 2, Axis.TOTAL, "")  # Another layer's, with the new tokens.
+            return
         if use in PRESENT_OF_SLOT:
             results = [*node.output, "", ""]
             present = results[PRESENT_OF_SLOT[use]]

@@ -13,6 +13,7 @@ from onnx_graft._verification.roles import Axis, Input
 DISTINCT_SIZES = (5, 4, 6, 9, 10, 11, 13)
 USUAL_IMAGE_SIZES = (32, 224)
 MOST_GUESSES = 16
+NAME_IN_BRACES = re.compile(r"\{([^{}]*)\}")
 FUNCTIONS: dict[object, Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -55,19 +56,23 @@ class Sizes:
     ) -> None:
         self.axes = axes
         self.guess = axes[guess] if isinstance(guess, Axis) else guess
-        self.symbols = dict(given)
+        self.symbols = interface.after.fixed_sizes | dict(given)
         self.free: dict[str, int] = {}
-        for meaning in Axis:
-            for dim in interface.dims(meaning):
-                if isinstance(dim, str):
-                    self.symbols.setdefault(dim, axes[meaning])
+        meant = [
+            (d, axes[axis]) for axis in Axis for d in interface.dims(axis) if isinstance(d, str)
+        ]
+        # Plain names come first, as an expression over them says more than a role does.
+        for dim, size in sorted(meant, key=lambda entry: "{" in entry[0]):
+            names = NAME_IN_BRACES.findall(dim)
+            is_determined = names and all(name in self.symbols for name in names)
+            self.symbols.setdefault(dim, self.size_of(dim) if is_determined else size)
         for found in interface.inputs.values():
             # An output's name for the length of a cache may be used among the inputs too.
             axis = found.axis(Axis.PAST)
             present = interface.before.outputs.get(found.present or "")
             dims = dims_of(present) if present else None
-            if axis is not None and dims and isinstance(dim := dims[axis % len(dims)], str):
-                self.symbols.setdefault(dim, axes[Axis.TOTAL])
+            if axis is not None and dims and isinstance(total := dims[axis % len(dims)], str):
+                self.symbols.setdefault(total, axes[Axis.TOTAL])
 
     def shape_of(self, found: Input) -> tuple[int, ...]:
         return tuple(
@@ -87,7 +92,7 @@ class Sizes:
         if dim in self.symbols:
             return self.symbols[dim]
         # A region's sizes have their names in braces; exporters write them bare.
-        spelled = re.sub(r"\{([^{}]*)\}", lambda name: str(self.size_of(name[1])), dim)
+        spelled = NAME_IN_BRACES.sub(lambda name: str(self.size_of(name[1])), dim)
         spelled = re.sub(r"\w+", lambda name: str(self.symbols.get(name[0], name[0])), spelled)
         try:
             return max(0, evaluate(ast.parse(spelled, mode="eval").body))

@@ -1,7 +1,8 @@
 """Takes two models through the scenarios and comes to a verdict."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 import onnx
@@ -9,13 +10,20 @@ import onnx
 from onnx_graft._errors import UsageError
 from onnx_graft._verification.feeds import Step, TooLargeError, make_steps, step_from
 from onnx_graft._verification.interface import Interface
-from onnx_graft._verification.measure import Measure
+from onnx_graft._verification.measure import TOLERANCE, Measure
 from onnx_graft._verification.model import Arrays, Model
 from onnx_graft._verification.result import Comparison, Omission, Verification
 from onnx_graft._verification.roles import dtype_of
 from onnx_graft._verification.runtime import RefusedError, Runner, Runtime
 from onnx_graft._verification.scenarios import Scenario, plan
 from onnx_graft._verification.sizes import guesses
+from onnx_graft._verification.widened import Widened
+
+# So that a few random bits do not come out the same each time by chance.
+DRAWS = 32
+HALF_TOLERANCE = TOLERANCE[onnx.TensorProto.FLOAT16]
+# Beyond this many tolerances, a loss of precision is a difference whatever its cause.
+MOST_AMPLIFIED = 10
 
 
 @dataclass
@@ -48,6 +56,9 @@ def compare_models(
     ]
     trial = Trial(before, after, provider, bool(approximations) and tolerate_approximations)
     result = trial.run(feeds)
+    if after.fixed_sizes != before.fixed_sizes:
+        sizes = ", ".join(f"{name} = {size}" for name, size in after.fixed_sizes.items())
+        result.notes.append(f"the result accepts only {sizes}")
     if not tolerate_approximations:
         result.notes += [f"{a.surgeon} is approximate: {a.message}" for a in approximations]
     if approximations and result.verdict == "same":
@@ -62,6 +73,7 @@ class Trial:
         self.interface = Interface(before, after)
         self.measure = Measure(self.interface)
         self.guesses = guesses(self.interface)
+        self.widened = cache(partial(Widened, provider=provider))
         self.result = Verification("same")
         self.random_outputs: set[str] = set()
 
@@ -181,7 +193,9 @@ class Trial:
             self.find_random_outputs(case)
             comparisons = self.compare(case, case.expected, actual)
         if is_open and not all(item.agrees for item in comparisons):
-            comparisons = self.second_opinion(case) or comparisons
+            comparisons = (
+                self.without_rounding(case, comparisons) or self.without_faults(case) or comparisons
+            )
         self.result.comparisons += comparisons
         if is_open and (first := next((item for item in comparisons if not item.agrees), None)):
             self.result.verdict = "different"
@@ -191,30 +205,47 @@ class Trial:
         drawing = ("Random", "Bernoulli", "Multinomial", "Dropout")
         if any(op.startswith(drawing) for op in self.before.operators):
             runtime = Runtime(self.before, self.provider)
-            first, second = (self.play(self.before, runtime, case.steps) for _ in range(2))
-            self.random_outputs |= {c.output for c in self.compare(case, first, second) if c.error}
+            for _ in range(DRAWS):
+                again = self.compare(
+                    case, case.expected, self.play(self.before, runtime, case.steps)
+                )
+                self.random_outputs |= {item.output for item in again if item.error}
 
-    def second_opinion(self, case: Case) -> list[Comparison] | None:
-        """The evaluator's comparisons, if a known fault of the runtime is to blame."""
-        from onnx_graft._verification.reference import Reference, known_faults  # Slow to import.
-
-        if not (faults := known_faults(self.before, self.after)):
-            return None
+    def agreement_on(
+        self, runner_of: Callable[[Model], Runner], case: Case, note: str
+    ) -> list[Comparison] | None:
+        """The comparisons when the models are run another way, if they agree there."""
         try:
-            played = [self.play(m, Reference(m), case.steps) for m in (self.before, self.after)]
+            played = [self.play(m, runner_of(m), case.steps) for m in (self.before, self.after)]
         except RefusedError:
             return None
         comparisons = self.compare(case, *played)
-        is_complete = len(comparisons) + len(self.random_outputs) == len(self.before.outputs)
-        if not is_complete or not all(item.agrees for item in comparisons):
+        has_nan = any((x != x).any() for outputs in played[0] for x in outputs.values())
+        if has_nan or not all(item.agrees for item in comparisons):
             return None
+        if note not in self.result.notes:
+            self.result.notes.append(note)
+        return comparisons
+
+    def without_rounding(self, case: Case, found: list[Comparison]) -> list[Comparison] | None:
+        """A trained model can amplify the rounding of half precision beyond any useful limit."""
+        may_be_rounding = all(
+            item.tolerance >= HALF_TOLERANCE and item.error <= MOST_AMPLIFIED * item.tolerance
+            for item in found
+            if not item.agrees
+        )
+        note = "where rounding in half precision passed the tolerance, both were run in float32"
+        return self.agreement_on(self.widened, case, note) if may_be_rounding else None
+
+    def without_faults(self, case: Case) -> list[Comparison] | None:
+        from onnx_graft._verification.reference import Reference, known_faults  # Slow to import.
+
+        faults = known_faults(self.before, self.after)
         note = (
             "the models differ on this runtime but agree on ONNX's reference evaluator, which was "
             f"taken as the judge: the runtime is known to go wrong in {' or '.join(faults)}"
         )
-        if note not in self.result.notes:
-            self.result.notes.append(note)
-        return comparisons
+        return self.agreement_on(Reference, case, note) if faults else None
 
     def describe(self, failure: Comparison, case: Case, actual: list[Arrays]) -> str:
         name = failure.output
