@@ -110,7 +110,7 @@ class ExtentWriter {
     for (const Extent& extent : extents.list())
       if (is_worth_sharing(extent)) recipes_.push_back(&extent);
     // The largest first, so that both threads finish together.
-    std::ranges::stable_sort(recipes_, std::greater<>(), &Extent::length);
+    std::ranges::sort(recipes_, std::greater<>(), &Extent::length);
   }
 
   ExtentWriter(const ExtentWriter&) = delete;

@@ -135,8 +135,9 @@ class Reader {
   }
 
   Value* find(std::string_view name, bool local_only = false) const {
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (const auto found = scope->find(name); found != scope->end()) return found->second;
+    for (size_t depth = scopes_.size(); depth-- > 0;) {
+      const auto& scope = scopes_[depth];
+      if (const auto found = scope.find(name); found != scope.end()) return found->second;
       if (local_only) break;
     }
     return nullptr;

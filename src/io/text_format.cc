@@ -166,7 +166,7 @@ void parse_text(std::string_view source, onnx::ModelProto& proto) {
   const std::string terminated(source);
   std::string problem;
   try {
-    onnx::OnnxParser parser(terminated.c_str());
+    onnx::OnnxParser parser(terminated.data());
     const auto status = parser.Parse(proto);
     if (status.IsOK()) return;
     problem = status.ErrorMessage();

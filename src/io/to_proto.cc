@@ -56,7 +56,9 @@ std::vector<Listed> value_infos_of(const Graph& graph) {
     for (size_t slot = 0; slot < node->output_count(); ++slot) add(node->output(slot));
   for (const Graph::StrayInfo& stray : graph.stray_infos)
     listed.push_back({stray.listed_at, nullptr, &stray.serialized});
-  std::ranges::stable_sort(listed, {}, &Listed::position);
+  std::ranges::sort(listed, {}, [](const Listed& entry) {
+    return std::pair(entry.position, entry.value ? entry.value->id() : UINT32_MAX);
+  });
   return listed;
 }
 

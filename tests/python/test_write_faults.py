@@ -35,8 +35,10 @@ class Scene:
     def __init__(self, folder, shim, kind, plain=False):
         self.root, self.log = folder / "scene", folder / "log"
         self.kind = kind
-        self.input = self.root / "in" / "m.onnx"
-        self.output = self.input if "in place" in kind else self.root / "out" / "deep" / "m.onnx"
+        self.input = self.root / "in" / "model.onnx"
+        self.output = (
+            self.input if "in place" in kind else self.root / "out" / "deep" / "model.onnx"
+        )
         self.environment = {
             **os.environ,
             "LD_PRELOAD": str(shim),
@@ -53,20 +55,33 @@ class Scene:
 
     def reset(self):
         shutil.rmtree(self.root, ignore_errors=True)
-        location = None if "inline" in self.kind else "m.onnx.data"
+        location = None if "inline" in self.kind else "model.onnx.data"
         save(SOURCE, self.input, location)
         if "over old" in self.kind:
             save(EARLIER, self.output, location)
+        if "package" in self.kind:
+            for path in (self.output, self.input):
+                if path.exists():
+                    path.with_name("side.txt").write_text(str(path))
 
     def run(self, stderr=subprocess.PIPE, **variables):
-        command = ["graft", "apply", self.input, "-o", self.output, "--surgeons", "RemoveDeadCode"]
+        source, target = (
+            p.parent if "package" in self.kind else p for p in (self.input, self.output)
+        )
+        command = ["graft", "apply", source, "-o", target, "--surgeons", "RemoveDeadCode"]
         environment = {**self.environment, **variables}
         return subprocess.run(
             command, env=environment, stdout=subprocess.PIPE, stderr=stderr, text=True, check=False
         )
 
     def found(self):
-        return weights(self.output) if self.output.exists() else None
+        if not self.output.exists():
+            return None
+        found = weights(self.output)
+        if "package" in self.kind:
+            side = self.output.with_name("side.txt").read_text()
+            assert side == str(self.input if found == NEW else self.output)
+        return found
 
     def at_every_call(self, fault):
         for number in range(1, len(self.calls) + 1):
@@ -83,6 +98,9 @@ class Scene:
         ("in place", False),
         ("inline over old", False),
         ("inline in place", False),
+        ("package new", False),
+        ("package over old", False),
+        ("package in place", False),
         ("new", True),
         ("in place", True),
     ],
@@ -101,7 +119,7 @@ def test_a_kill_leaves_a_whole_model_and_the_next_run_tidies_up(scene):
         assert scene.run().returncode == 0
         assert contents(scene.root) == scene.after
     assert outcomes[0] == scene.old
-    assert outcomes[-1] == NEW or scene.kind == "new"
+    assert outcomes[-1] == NEW or "new" in scene.kind
 
 
 def test_a_full_disk_changes_nothing_or_finishes(scene):
@@ -148,20 +166,20 @@ def test_an_ignored_signal_stays_ignored(tmp_path, shim):
 
 
 def test_only_a_replacement_waits_for_the_disk(scene):
-    assert ("fsync" in scene.calls) == (scene.kind != "new")
-    if scene.kind != "new":
+    assert ("fsync" in scene.calls) == ("new" not in scene.kind)
+    if "new" not in scene.kind and "package" not in scene.kind:
         assert scene.calls.index("fsync") < scene.calls.index("rename")
 
 
 def test_a_limit_on_file_size_is_an_error(tmp_path):
-    source = save(SOURCE, tmp_path / "m.onnx", "m.onnx.data")
+    source = save(SOURCE, tmp_path / "model.onnx", "model.onnx.data")
     before = contents(tmp_path)
 
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
 
     done = graft("apply", source, "-o", source, status=1, preexec_fn=limit)
-    assert "m.onnx.data: cannot write it: File too large" in done.stderr
+    assert "model.onnx.data: cannot write it: File too large" in done.stderr
     assert contents(tmp_path) == before
 
 

@@ -1,0 +1,28 @@
+# libFuzzer targets. Clang compiles and instruments only the sources under test; the rest comes
+# from this build's libraries, whichever compiler made them.
+option(GRAFT_FUZZ "Add the targets fuzz_reader, fuzz_dim and fuzz_surgeon_list" OFF)
+if(NOT GRAFT_FUZZ)
+  return()
+endif()
+
+find_program(GRAFT_CLANG clang++ REQUIRED)
+
+function(graft_fuzzer name)
+  list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/src/" OUTPUT_VARIABLE sources)
+  list(APPEND sources "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${name}_fuzzer.cc")
+  set(program "${CMAKE_BINARY_DIR}/bin/fuzz_${name}")
+  add_custom_command(
+    OUTPUT "${program}"
+    COMMAND "${GRAFT_CLANG}" -std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+            "-I$<JOIN:$<TARGET_PROPERTY:graft,INCLUDE_DIRECTORIES>,;-I>"
+            "-D$<JOIN:$<TARGET_PROPERTY:graft,COMPILE_DEFINITIONS>,;-D>"
+            ${sources} $<TARGET_FILE:graft> $<TARGET_FILE:graft_onnx>
+            $<TARGET_FILE:protobuf::libprotobuf-lite> $<TARGET_FILE:fmt::fmt> -o "${program}"
+    DEPENDS ${sources} graft
+    COMMAND_EXPAND_LISTS VERBATIM)
+  add_custom_target(fuzz_${name} DEPENDS "${program}")
+endfunction()
+
+graft_fuzzer(reader io/wire.cc io/from_proto.cc io/tensor_proto.cc)
+graft_fuzzer(dim ir/dim_parser.cc ir/dim.cc ir/symbolic.cc)
+graft_fuzzer(surgeon_list pipeline/surgeon_list.cc ir/strings.cc)
