@@ -166,7 +166,8 @@ void parse_text(std::string_view source, onnx::ModelProto& proto) {
   const std::string terminated(source);
   std::string problem;
   try {
-    onnx::OnnxParser parser(terminated.data());
+    // NOLINTNEXTLINE(readability-redundant-string-cstr): earlier ONNX releases take a pointer.
+    onnx::OnnxParser parser(terminated.c_str());
     const auto status = parser.Parse(proto);
     if (status.IsOK()) return;
     problem = status.ErrorMessage();
