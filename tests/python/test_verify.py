@@ -277,6 +277,30 @@ def test_amplified_rounding_is_told_from_a_mistake():
     assert verdict(3000, 0) == ("different", False)
 
 
+def test_a_quantiser_may_amplify_rounding_but_hides_no_mistake():
+    graph = """(float[B,S,4096] x) => (float[B,S,4096] y) {{ t = Tanh(x)  u = {}
+      q, step, zero = DynamicQuantizeLinear(u)  y = DequantizeLinear(q, step, zero) }}"""
+    feeds = {"x": np.random.default_rng(0).normal(size=(8, 16, 4096))}
+
+    def outcome(body, k):
+        before, after = (
+            model_from(graph.format(b), 21, k=np.float32(k)) for b in ("Identity(t)", body)
+        )
+        return verify(before, after, feeds=feeds)
+
+    rounded = outcome("Mul(t, k)", 1 + 2**-22)
+    assert rounded.passed, rounded
+    assert "rounding alone" in rounded.notes[0]
+    assert failing(outcome("Mul(t, k)", 1.2))
+
+
+def test_an_image_gets_the_channels_and_size_that_the_model_needs():
+    graph = "(float[B,C,H,W] x) => (y) { p = Conv<strides = [16, 16]>(x, w)  y = Add(p, at) }"
+    model = model_from(graph, w=np.ones((2, 3, 16, 16), "f"), at=np.ones((2, 14, 14), "f"))
+    result = verify(model, model)
+    assert (result.passed, result.left_out) == (True, [])
+
+
 def test_a_static_cache_is_causal_from_its_last_token():
     """Some runtimes and evaluators align the triangle with the first key."""
     head = """(float[B,2,S,8] q, float[B,2,12,8] k, float[B,2,12,8] v, int64[B] lengths)

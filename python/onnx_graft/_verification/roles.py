@@ -64,6 +64,7 @@ PRESENT_OF_SLOT = {
 QUERY_SLOTS = {(GQA, 0), ("Attention", 0), ("MultiHeadAttention", 0)}
 SCORE_SLOTS = {(GQA, 10), ("Attention", 3), ("MultiHeadAttention", 5)}
 SMALLEST_VOCABULARY = 16
+COLOURS = 3
 
 
 @dataclass
@@ -102,7 +103,17 @@ def describe(model: Model, name: str) -> Input:
         describe_integers(model, found)
     elif len(found.dims) >= 2:
         describe_activations(model, found)
+        if not isinstance(found.dims[1], int) and (channels := channels_of(model, found)):
+            found.dims = (found.dims[0], channels, *found.dims[2:])
     return found
+
+
+def channels_of(model: Model, found: Input) -> int | None:
+    """Exporters may leave them symbolic, though the first convolution takes only one number."""
+    for node, slot in model.uses(found.name):
+        if (node.op_type, slot) == ("Conv", 0) and (size := model.size_of(node.input[1], 1)):
+            return size * int(attribute(node, "group", 1))
+    return COLOURS if len(found.dims) == 4 and "pixel_values" in found.name else None
 
 
 def slots(model: Model, name: str) -> list[tuple[str, int]]:

@@ -11,8 +11,7 @@ from onnx_graft._verification.roles import Axis, Input
 
 # None of these is a usual batch or prompt length in a scenario.
 DISTINCT_SIZES = (5, 4, 6, 9, 10, 11, 13)
-USUAL_IMAGE_SIZES = (32, 224)
-MOST_GUESSES = 16
+USUAL_IMAGE_SIZES = (32, 224, 256, 336, 384, 448, 512)
 NAME_IN_BRACES = re.compile(r"\{([^{}]*)\}")
 FUNCTIONS: dict[object, Callable[[int, int], int]] = {
     ast.Add: operator.add,
@@ -34,7 +33,7 @@ def guesses(interface: Interface) -> list[Guess]:
     fixed = [d for value in values for d in (dims_of(value) or ())[1:] if isinstance(d, int) and d]
     strided = [size * stride for stride in (1, 2) for size in fixed]
     tried: list[Guess] = [None, Axis.NEW, Axis.TOTAL, Axis.BATCH, *strided[:10], *USUAL_IMAGE_SIZES]
-    return list(dict.fromkeys(tried))[:MOST_GUESSES]
+    return list(dict.fromkeys(tried))
 
 
 def evaluate(node: ast.expr) -> int:

@@ -1,5 +1,7 @@
 """Takes two models through the scenarios and comes to a verdict."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -10,6 +12,7 @@ import onnx
 from onnx_graft._errors import UsageError
 from onnx_graft._verification.feeds import Step, TooLargeError, make_steps, step_from
 from onnx_graft._verification.interface import Interface
+from onnx_graft._verification.jittered import Jittered
 from onnx_graft._verification.measure import TOLERANCE, Measure
 from onnx_graft._verification.model import Arrays, Model
 from onnx_graft._verification.result import Comparison, Omission, Verification
@@ -24,6 +27,7 @@ DRAWS = 32
 HALF_TOLERANCE = TOLERANCE[onnx.TensorProto.FLOAT16]
 # Beyond this many tolerances, a loss of precision is a difference whatever its cause.
 MOST_AMPLIFIED = 10
+JITTERED_RUNS, NOISE_MARGIN, WIDEST_TOLERANCE = 3, 4, 0.5
 
 
 @dataclass
@@ -74,6 +78,7 @@ class Trial:
         self.measure = Measure(self.interface)
         self.guesses = guesses(self.interface)
         self.widened = cache(partial(Widened, provider=provider))
+        self.jittered = cache(partial(Jittered, provider=provider))
         self.result = Verification("same")
         self.random_outputs: set[str] = set()
 
@@ -194,7 +199,10 @@ class Trial:
             comparisons = self.compare(case, case.expected, actual)
         if is_open and not all(item.agrees for item in comparisons):
             comparisons = (
-                self.without_rounding(case, comparisons) or self.without_faults(case) or comparisons
+                self.without_rounding(case, comparisons)
+                or self.within_own_noise(case, comparisons)
+                or self.without_faults(case)
+                or comparisons
             )
         self.result.comparisons += comparisons
         if is_open and (first := next((item for item in comparisons if not item.agrees), None)):
@@ -223,8 +231,7 @@ class Trial:
         has_nan = any((x != x).any() for outputs in played[0] for x in outputs.values())
         if has_nan or not all(item.agrees for item in comparisons):
             return None
-        if note not in self.result.notes:
-            self.result.notes.append(note)
+        self.note(note)
         return comparisons
 
     def without_rounding(self, case: Case, found: list[Comparison]) -> list[Comparison] | None:
@@ -236,6 +243,32 @@ class Trial:
         )
         note = "where rounding in half precision passed the tolerance, both were run in float32"
         return self.agreement_on(self.widened, case, note) if may_be_rounding else None
+
+    def within_own_noise(self, case: Case, found: list[Comparison]) -> list[Comparison] | None:
+        """The comparisons with tolerances from the original's own sensitivity, if those hold."""
+        if any(not item.agrees and item.error > WIDEST_TOLERANCE for item in found):
+            return None
+        noise: dict[str, float] = defaultdict(float)
+        try:
+            for _ in range(JITTERED_RUNS):
+                moved = self.play(self.before, self.jittered(self.before), case.steps)
+                for item in self.compare(case, case.expected, moved):
+                    noise[item.output] = max(noise[item.output], item.error)
+        except RefusedError:
+            return None
+        limits = {name: min(NOISE_MARGIN * x, WIDEST_TOLERANCE) for name, x in noise.items()}
+        fitted = [
+            item if item.agrees else replace(item, tolerance=limits.get(item.output, 0))
+            for item in found
+        ]
+        if not all(item.agrees for item in fitted) or math.inf in noise.values():
+            return None
+        self.note("some tolerances were raised to what rounding alone does to the original")
+        return fitted
+
+    def note(self, note: str) -> None:
+        if note not in self.result.notes:
+            self.result.notes.append(note)
 
     def without_faults(self, case: Case) -> list[Comparison] | None:
         from onnx_graft._verification.reference import Reference, known_faults  # Slow to import.
