@@ -16,8 +16,7 @@ Outcome unsupported(const Node& node, std::string_view what) {
 }
 
 // Rank 3 is merged, and rank 4 is by head.
-Outcome read_operand(Analysis& analysis, const Value* value, int64_t heads, LookThrough through,
-                     Heads& result) {
+Outcome read_operand(Analysis& analysis, const Value* value, int64_t heads, Heads& result) {
   const Shape* shape = analysis.shape(value);
   HeadSizes sizes;
   if (shape && shape->size() == 4) {
@@ -33,7 +32,8 @@ Outcome read_operand(Analysis& analysis, const Value* value, int64_t heads, Look
                          analysis.type(value), analysis.explain_unknown(value)));
   result = {value, layout, sizes, 1, {value}};
   if (layout == HeadLayout::by_head)
-    result = trace_heads(analysis, {value, sizes.variables()}, sizes, through).value_or(result);
+    result = trace_heads(analysis, {value, sizes.variables()}, sizes, LookThrough::moves)
+                 .value_or(result);
   return Outcome::ok();
 }
 
@@ -67,9 +67,7 @@ bool peel_cache(Analysis& analysis, Heads& heads, Cache& cache) {
   if (!join || join->input_count() != 2 || analysis.of(*join).axis(0) != 2) return false;
   Heads added;
   const Shape* past = analysis.shape(join->input(0));
-  if (!past || past->size() != 4 ||
-      !read_operand(analysis, join->input(1), 0, LookThrough::moves, added))
-    return false;
+  if (!past || past->size() != 4 || !read_operand(analysis, join->input(1), 0, added)) return false;
   if (added.sizes.heads != heads.sizes.heads) {
     added = {join->input(1), HeadLayout::by_head, added.sizes};
     added.sizes.heads = heads.sizes.heads;
@@ -93,9 +91,9 @@ Outcome read_attention_operator(Analysis& analysis, const Node& node, Attention&
 
   const int64_t heads = node.int_or(standard ? "q_num_heads" : "num_heads", 0);
   const int64_t kv_heads = node.int_or(standard ? "kv_num_heads" : "num_heads", 0);
-  GRAFT_TRY(read_operand(analysis, node.input(0), heads, LookThrough::moves, attention.query));
-  GRAFT_TRY(read_operand(analysis, node.input(1), kv_heads, LookThrough::moves, attention.key));
-  GRAFT_TRY(read_operand(analysis, node.input(2), kv_heads, LookThrough::moves, attention.value));
+  GRAFT_TRY(read_operand(analysis, node.input(0), heads, attention.query));
+  GRAFT_TRY(read_operand(analysis, node.input(1), kv_heads, attention.key));
+  GRAFT_TRY(read_operand(analysis, node.input(2), kv_heads, attention.value));
   const bool by_head = analysis.shape(node.input(0))->size() == 4;
   if (by_head && (*analysis.shape(node.input(0)))[1] != attention.query.sizes.heads)
     return unsupported(node, "repeated queries");

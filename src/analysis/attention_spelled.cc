@@ -179,11 +179,11 @@ class SpelledReader {
                analysis_.type(scores.input(0)), analysis_.explain_unknown(scores.output())));
     const HeadSizes key{query->batch, query->heads, keys->back(), query->size};
     const HeadSizes value{query->batch, query->heads, keys->back(), *values->back().value()};
-    GRAFT_TRY(read_operand(scores.input(0), *query, HeadLayout::by_head,
-                           LookThrough::moves_and_scaling, attention_.query));
-    GRAFT_TRY(read_operand(scores.input(1), key, HeadLayout::transposed,
-                           LookThrough::moves_and_scaling, attention_.key));
-    GRAFT_TRY(read_operand(product_.input(1), value, HeadLayout::by_head, LookThrough::moves,
+    GRAFT_TRY(read_operand(scores.input(0), *query, HeadLayout::by_head, LookThrough::scaling,
+                           attention_.query));
+    GRAFT_TRY(read_operand(scores.input(1), key, HeadLayout::transposed, LookThrough::scaling,
+                           attention_.key));
+    GRAFT_TRY(read_operand(product_.input(1), value, HeadLayout::by_head, LookThrough::widening,
                            attention_.value));
     if (attention_.query.sizes.heads != query->heads) return unsupported(scores.input(0));
 

@@ -30,15 +30,17 @@ std::optional<Heads> recognize(Analysis& analysis, const Element& element, const
   return std::nullopt;
 }
 
-std::optional<Element> step_through_scaling(Analysis& analysis, const Element& element,
-                                            double& factor) {
+std::optional<Element> step_through(Analysis& analysis, const Element& element, LookThrough through,
+                                    double& factor) {
   const Node* node = element.value->producer();
-  if (!node) return std::nullopt;
+  if (auto source = step_back(analysis, element); source || !node || through == LookThrough::moves)
+    return source;
   // Widening for a more precise product changes no element.
   if (node->is("Cast") && is_float(analysis.dtype(node->input(0))) &&
+      is_float(analysis.dtype(element.value)) &&
       bit_width(analysis.dtype(node->input(0))) < bit_width(analysis.dtype(element.value)))
     return Element{node->input(0), element.index};
-  const auto scaling = scaling_of(analysis, *node);
+  const auto scaling = through == LookThrough::scaling ? scaling_of(analysis, *node) : std::nullopt;
   if (!scaling) return std::nullopt;
   factor *= scaling->second;
   return operand_element(analysis, element, scaling->first);
@@ -89,10 +91,7 @@ std::optional<Heads> trace_heads(Analysis& analysis, const Element& start, const
       best->factor = factor;
       best->path = path;
     }
-    std::optional<Element> earlier = step_back(analysis, *at);
-    if (!earlier && through == LookThrough::moves_and_scaling)
-      earlier = step_through_scaling(analysis, *at, factor);
-    at = std::move(earlier);
+    at = step_through(analysis, *at, through, factor);
   }
   return best;
 }

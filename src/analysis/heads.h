@@ -40,7 +40,8 @@ struct Heads {
   Inputs path;
 };
 
-enum class LookThrough : uint8_t { moves, moves_and_scaling };
+/// Each includes those before it.
+enum class LookThrough : uint8_t { moves, widening, scaling };
 
 /// Where the heads come from that `start` indexes with `sizes.variables()`: the earliest value in
 /// the most merged layout. It may have fewer heads, each repeated for a group of neighbours.

@@ -35,6 +35,7 @@ Dim size_left_over(Shape whole, const Shape& part) {
   return exact_div(product(whole), divisor).value_or(Dim::blank());
 }
 
+// A -1 is resolved as if no other size were 0 at run time; beside a 0 it has no one answer.
 void reshape(const NodeFacts& view, Types& out) {
   out[0].shape = shape_operand(view, 1);
   if (!out[0].shape) return;

@@ -3,6 +3,7 @@
 #include "analysis/runtime_ops.h"
 #include "ir/numbers.h"
 #include "rewrite/build.h"
+#include "rewrite/raising.h"
 #include "surgeons/attention/attention_edits.h"
 
 namespace graft::surgeons {
@@ -97,11 +98,7 @@ Outcome fuse(Match& m, Edit& edit) {
   Attention attention;
   GRAFT_TRY(read_attention(m.analysis(), m.root(), attention));
   const bool standard = m.opset() >= kAttentionOpset;
-  if (!standard && !m.options().get<bool>("runtime_ops"))
-    return m.decline("opset",
-                     "Attention needs opset {}, and the model has {}; runtime_ops=true permits "
-                     "MultiHeadAttention",
-                     kAttentionOpset, m.opset());
+  GRAFT_TRY(raising::prove_available(m, "Attention", kAttentionOpset));
   GRAFT_TRY(m.prove_same_dtype(attention.key.value, attention.query.value));
   GRAFT_TRY(m.prove_same_dtype(attention.value.value, attention.query.value));
   if (!(*attention.scale > 0))
@@ -135,8 +132,7 @@ Surgeon fuse_attention() {
   return {
       .name = "FuseAttention",
       .summary = "Turns a spelled-out attention, whatever its mask, into one operator.",
-      .options = {{"runtime_ops", OptionType::boolean, "false",
-                   "Below opset 23, use ONNX Runtime's MultiHeadAttention."}},
+      .options = {raising::runtime_ops_option("MultiHeadAttention", kAttentionOpset)},
       .declines = {"dtype", "opset", "softcap", "unproven", "unsupported-form", "used-elsewhere"},
       .rules = {{std::move(p), fuse}}};
 }

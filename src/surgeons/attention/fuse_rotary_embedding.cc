@@ -1,5 +1,6 @@
 #include "analysis/rotation.h"
 #include "rewrite/build.h"
+#include "rewrite/raising.h"
 #include "surgeons/attention/attention_edits.h"
 
 namespace graft::surgeons {
@@ -57,11 +58,7 @@ Outcome fuse_spelled(Match& m, Edit& edit) {
   Rotation rotation;
   GRAFT_TRY(read_rotation(m.analysis(), m.root().output(), rotation));
   const bool standard = m.opset() >= kRotaryOpset;
-  if (!standard && !m.options().get<bool>("runtime_ops"))
-    return m.decline("opset",
-                     "RotaryEmbedding needs opset {}, and the model has {}; runtime_ops=true "
-                     "permits ONNX Runtime's",
-                     kRotaryOpset, m.opset());
+  GRAFT_TRY(raising::prove_available(m, "RotaryEmbedding", kRotaryOpset));
   widen_to_whole_heads(m.analysis(), rotation);
 
   const Value* batch = build::size_of(edit, rotation.input.value, 0);
@@ -135,8 +132,7 @@ Surgeon fuse_rotary_embedding() {
   return {.name = "FuseRotaryEmbedding",
           .summary =
               "Turns a spelled-out rotation into RotaryEmbedding, ahead of the split into heads.",
-          .options = {{"runtime_ops", OptionType::boolean, "false",
-                       "Below opset 23, use ONNX Runtime's RotaryEmbedding."}},
+          .options = {raising::runtime_ops_option("RotaryEmbedding", kRotaryOpset)},
           .declines = {"no-gain", "not-a-rotation", "opset", "shape-mismatch", "unproven"},
           .rules = {{spelled_outline(), fuse_spelled}, {misplaced_operator(), move_operator}}};
 }

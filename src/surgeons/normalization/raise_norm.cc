@@ -151,6 +151,26 @@ Outcome fuse(Match& m, Edit& edit, const NormKind& kind, const SpelledNorm& norm
               {{"axis", -std::ssize(normalized)}, {"epsilon", static_cast<float>(epsilon)}}));
 }
 
+// An exporter's own optimiser may have fused all but the subtraction of the mean.
+Rule centred_rms_norm() {
+  Pattern p;
+  const Var x = p.value("x"), scale = p.value("scale");
+  const Var mean = p.op("ReduceMean", {x, rest});
+  p.root(kRmsNorm.standard, {p.op("Sub", {x, mean}), scale});
+  return {std::move(p), [=](Match& m, Edit& edit) -> Outcome {
+            size_t count = 0;
+            GRAFT_TRY(prove_trailing_axes(m, m.node(mean), count));
+            if (normalize_axis(m.root().int_or("axis", -1), m.shape(x)->size()) !=
+                m.shape(x)->size() - count)
+              return m.decline("axis", "{} and {} reduce different axes", m.node(mean), m.root());
+            GRAFT_TRY(m.prove_self_contained());
+            GRAFT_TRY(m.prove_dtype(x, {DType::float32, DType::float16, DType::bfloat16}));
+            GRAFT_TRY(m.prove_same_dtype(scale, x));
+            return edit.replace(m.root(), edit.node(kLayerNorm.standard, {m[x], m[scale]},
+                                                    m.root().attributes, {true}));
+          }};
+}
+
 Surgeon norm_surgeon(std::string name, std::string summary, const NormKind& kind) {
   const auto run = [kind](Rewriter& rewriter) {
     for_each_node(rewriter, [&](const Node& node) {
@@ -167,6 +187,7 @@ Surgeon norm_surgeon(std::string name, std::string summary, const NormKind& kind
           .options = {raising::runtime_ops_option(kind.runtime.type, kind.standard_since)},
           .declines = {"axis", "dtype", "epsilon", "keepdims", "opset", "shape-mismatch",
                        "unproven", "used-elsewhere"},
+          .rules = kind.centred ? std::vector{centred_rms_norm()} : std::vector<Rule>(),
           .run = run};
 }
 
