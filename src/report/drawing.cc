@@ -168,7 +168,8 @@ class Drawing {
       for (const size_t other : others) sum += boxes_[other].centre;
       if (!others.empty()) boxes_[index].centre = sum / static_cast<double>(others.size());
     }
-    std::ranges::stable_sort(row, {}, [&](size_t index) { return boxes_[index].centre; });
+    std::ranges::sort(row, {},
+                      [&](size_t index) { return std::pair(boxes_[index].centre, index); });
     double pushed = 0;
     for (size_t at = 1; at < row.size(); ++at) {
       const Box& previous = boxes_[row[at - 1]];

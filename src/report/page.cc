@@ -84,8 +84,9 @@ Markup operator_chart(const ModelReport& model) {
     most = std::max({most, counts.before, counts.after});
   }
   // A few of those that the surgery brought in come first, and then those that it changed most.
-  std::ranges::stable_sort(operators, std::greater(), [](const Counts& counts) {
-    return std::pair(std::abs(counts.after - counts.before), counts.after);
+  std::ranges::sort(operators, {}, [](const Counts& counts) {
+    return std::tuple(-std::abs(counts.after - counts.before), -counts.after,
+                      std::string_view(counts.op));
   });
   auto front = operators.begin();
   for (auto at = front; at != operators.end() && front - operators.begin() < kMostNewFirst; ++at)

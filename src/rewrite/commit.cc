@@ -219,8 +219,9 @@ void Commit::name_new_parts(const std::string& site) {
   const bool names_nodes = !root_.name.empty();
   // A new node is the heir of the erased one whose output it replaces, and the root has first
   // choice.
-  std::ranges::stable_partition(
-      replacements_, [&](const Replacement& r) { return r.original->producer() == &root_; });
+  std::ranges::rotate(replacements_, std::ranges::find(replacements_, &root_, [](const auto& each) {
+                        return each.original->producer();
+                      }));
   for (const auto& [original, value, returned] : replacements_) {
     Node* before = original->producer();
     Node* after = value->producer();
