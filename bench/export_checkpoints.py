@@ -4,9 +4,11 @@
 
 Each becomes FOLDER/<name>/*.onnx. The exporters are dynamo, torchscript, optimum, mobius and
 mobius16 (float16). Optimum pins an older transformers, so it wants an environment of its own.
+The name minilm downloads a published export.
 """
 
 import argparse
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +21,7 @@ CHECKPOINTS = {
     "vit": ("google/vit-base-patch16-224", "image-classification"),
     "whisper": ("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
 }
+MINILM = "Xenova/all-MiniLM-L6-v2"
 
 Axes = dict[str, dict[int, str]]
 
@@ -103,9 +106,14 @@ def export_with_torch(checkpoint: str, task: str, dynamo: bool, path: Path) -> N
 
 
 def export(name: str, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if name == "minilm":
+        from huggingface_hub import hf_hub_download
+
+        shutil.copyfile(hf_hub_download(MINILM, "onnx/model.onnx"), folder / "model.onnx")
+        return
     model, exporter = name.split(".")
     checkpoint, task = CHECKPOINTS[model]
-    folder.mkdir(parents=True, exist_ok=True)
     if exporter in ("dynamo", "torchscript"):
         export_with_torch(checkpoint, task, exporter == "dynamo", folder / "model.onnx")
     elif exporter == "optimum":

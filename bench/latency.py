@@ -27,7 +27,14 @@ COLUMNS = ("graft", "graft, shared cache", *PEERS)
 PROMPT, PAST = 128, 2000
 # GPT-2 has 1,024 positions.
 SHORT_PAST = {"gpt2": 1000}
-MODEL_TYPES = {"smollm2": "gpt2", "gpt2": "gpt2", "bert": "bert", "vit": "vit", "minilm": "bert"}
+# What onnxruntime.transformers has to be told: a model type, the heads and the hidden size.
+HINTS = {
+    "smollm2": ("gpt2", 9, 576),
+    "gpt2": ("gpt2", 12, 768),
+    "bert": ("bert", 12, 768),
+    "vit": ("vit", 12, 768),
+    "minilm": ("bert", 12, 384),
+}
 
 
 def run_peer(peer: str, family: str, source: str, target: str) -> None:
@@ -40,7 +47,7 @@ def run_peer(peer: str, family: str, source: str, target: str) -> None:
     else:
         from onnxruntime.transformers.optimizer import optimize_model
 
-        result = optimize_model(source, model_type=MODEL_TYPES[family], opt_level=0)
+        result = optimize_model(source, *HINTS[family], opt_level=0)
         result.save_model_to_file(target, use_external_data_format=True)
 
 

@@ -178,14 +178,14 @@ class RotationReader {
   // The earliest tensor that holds one angle for each row, token and pair, and the same for all
   // heads.
   std::optional<Angles> angles(const Factor& factor, size_t token_axis) const {
-    for (auto step = factor.steps.rbegin(); step != factor.steps.rend(); ++step) {
-      const Shape& shape = *analysis_.shape(step->value);
-      Angles found{step->value};
-      if (shape.empty() || (step->index.back() != pair_ && step->index.back() != pair_ * 2))
-        continue;
-      found.column_step = step->index.back() == pair_ ? 1 : 2;
+    std::optional<Angles> earliest;
+    for (const Element& step : factor.steps) {
+      const Shape& shape = *analysis_.shape(step.value);
+      Angles found{step.value};
+      if (shape.empty() || (step.index.back() != pair_ && step.index.back() != pair_ * 2)) continue;
+      found.column_step = step.index.back() == pair_ ? 1 : 2;
       const auto spans = [&](size_t axis, size_t of) {
-        return step->index[axis] == first_.index[of] &&
+        return step.index[axis] == first_.index[of] &&
                (shape[axis] == shape_[of] ||
                 (!shape_[of].value() && broadcast(shape_[of], shape[axis]) == shape_[of]));
       };
@@ -196,9 +196,9 @@ class RotationReader {
         fits = !found.token_axis && !role && (spans(axis, 0) || spans(axis, token_axis));
         role = axis;
       }
-      if (fits) return found;
+      if (fits) earliest = found;
     }
-    return std::nullopt;
+    return earliest;
   }
 
   Analysis& analysis_;

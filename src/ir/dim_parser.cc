@@ -67,8 +67,8 @@ class DimParser {
     rest_.remove_prefix(length);
     if (!std::isdigit(static_cast<unsigned char>(word[0]))) return Dim::named(word);
     int64_t number = 0;
-    const auto [end, error] = std::from_chars(word.data(), word.data() + length, number);
-    if (error != std::errc() || end != word.data() + length) return std::nullopt;
+    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
+    if (error != std::errc() || end != word.data() + word.size()) return std::nullopt;
     return number;
   }
 

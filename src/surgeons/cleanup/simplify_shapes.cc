@@ -1,5 +1,6 @@
 #include <algorithm>
-#include <set>
+#include <map>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "analysis/analysis.h"
@@ -103,15 +104,22 @@ const Value* stage_from_inputs(Edit& edit, const Facts& facts) {
   return build::cast(edit, list, facts.type.dtype);
 }
 
-// Finds the shape values that take a detour, through the Shape of an inner tensor or through a
-// Where, although the sizes of the model's inputs determine them.
+// Finds the shape values that take a detour although the sizes of the model's inputs determine
+// them: through the Shape of an inner tensor, through a Where, or through an input of higher rank
+// than need be. That last is a cache, which cannot be a shared buffer while its shape is read.
 class Detours {
  public:
   explicit Detours(Rewriter& rewriter) : analysis_(rewriter.analysis()) {
-    for (const Value* input : analysis_.model().graph().inputs())
-      for (const Dim& size : analysis_.type(input).shape.value_or(Shape()))
-        if (const Symbol* symbol = as_symbol(size))
-          input_sizes_.emplace(symbol->kind, symbol->name);
+    for (const Value* input : analysis_.model().graph().inputs()) {
+      const Shape shape = analysis_.type(input).shape.value_or(Shape());
+      for (const Dim& size : shape) {
+        const Symbol* symbol = as_symbol(size);
+        if (!symbol) continue;
+        size_t& rank =
+            lowest_rank_.try_emplace({symbol->kind, symbol->name}, shape.size()).first->second;
+        rank = std::min(rank, shape.size());
+      }
+    }
     for_each_node(rewriter, [&](const Node& node) { visit(node); });
   }
 
@@ -128,32 +136,41 @@ class Detours {
   }
 
  private:
+  static constexpr size_t kDetour = SIZE_MAX;
+
   void visit(const Node& node) {
-    if (!takes_detour(node) || is_in_function(node.graph())) return;
+    const size_t read = rank_read_by(node);
+    if (read == 0 || is_in_function(node.graph())) return;
     for (size_t slot = 0; slot < node.output_count(); ++slot) {
       const Facts& facts = analysis_.facts(node.output(slot));
       if (!facts.contents || facts.constant) continue;
-      detoured_.insert(node.output(slot));
-      const auto is_foreign = [&](const Symbol& symbol) {
-        return !input_sizes_.contains({symbol.kind, symbol.name});
+      rank_read_[node.output(slot)] = read;
+      const auto needs_as_much = [&](const Symbol& symbol) {
+        const auto lowest = lowest_rank_.find({symbol.kind, symbol.name});
+        return lowest == lowest_rank_.end() || lowest->second >= read;
       };
       if (std::ranges::none_of(*facts.contents,
-                               [&](const Dim& size) { return mentions(size, is_foreign); }))
+                               [&](const Dim& size) { return mentions(size, needs_as_much); }))
         avoidable_.push_back(node.output(slot));
     }
   }
 
-  bool takes_detour(const Node& node) const {
-    if (const Value* x = node.input(0); x && (node.is("Shape") || node.is("Size")))
-      return !x->is_input() || x->graph().parent();
-    return node.is("Where") || std::ranges::any_of(node.inputs(), [&](const Value* input) {
-             return detoured_.contains(input);
-           });
+  // The highest rank among the inputs whose shapes the node's result comes from.
+  size_t rank_read_by(const Node& node) const {
+    if (const Value* x = node.input(0); x && (node.is("Shape") || node.is("Size"))) {
+      if (!x->is_input() || x->graph().parent()) return kDetour;
+      return analysis_.shape(x) ? analysis_.shape(x)->size() : 0;
+    }
+    size_t rank = node.is("Where") ? kDetour : 0;
+    for (const Value* input : node.inputs())
+      if (const auto read = rank_read_.find(input); read != rank_read_.end())
+        rank = std::max(rank, read->second);
+    return rank;
   }
 
   Analysis& analysis_;
-  std::set<std::pair<Symbol::Kind, std::string>> input_sizes_;
-  std::unordered_set<const Value*> detoured_;
+  std::map<std::pair<Symbol::Kind, std::string>, size_t> lowest_rank_;
+  std::unordered_map<const Value*, size_t> rank_read_;
   Inputs avoidable_;
 };
 
