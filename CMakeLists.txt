@@ -41,7 +41,7 @@ if(GRAFT_WERROR)
   target_compile_options(graft_options INTERFACE -Werror)
 endif()
 if(GRAFT_SANITIZE)
-  target_compile_options(graft_options INTERFACE -fsanitize=${GRAFT_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  target_compile_options(graft_options INTERFACE -fsanitize=${GRAFT_SANITIZE} -fno-sanitize-recover=all -O0)
   target_link_options(graft_options INTERFACE -fsanitize=${GRAFT_SANITIZE})
 endif()
 
