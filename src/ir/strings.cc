@@ -81,7 +81,8 @@ std::string suggest(std::string_view name, const std::vector<std::string>& valid
   const std::string& nearest = *std::ranges::min_element(valid, {}, distance);
   std::string all = "the valid ones are " + join(valid);
   if (distance(nearest) * 2 > std::max(nearest.size(), wanted.size())) return all;
-  return text("did you mean {}? ({})", nearest, all);
+  constexpr size_t kShortList = 24;
+  return text("did you mean {}?{}", nearest, valid.size() > kShortList ? "" : " (" + all + ")");
 }
 
 std::string quote(std::string_view name) { return fmt::format("{:?}", name); }
