@@ -1,14 +1,21 @@
 """Running graft and ONNX Runtime from tests."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime as ort
+import pytest
 
 ROOT = Path(__file__).parent.parent
+
+SANITIZED = os.environ.get("GRAFT_BUILD", "").endswith("sanitize")
+links_the_library = pytest.mark.skipif(
+    SANITIZED, reason="a sanitized library links into nothing else"
+)
 
 # (rtol, atol) by dtype. Every other dtype must match exactly.
 TOLERANCE = {"float16": (1e-2, 1e-2), "float32": (1e-4, 1e-5), "float64": (1e-7, 1e-8)}

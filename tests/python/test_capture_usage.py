@@ -4,7 +4,7 @@ import importlib.util
 
 import onnx_graft
 import pytest
-from support import graft
+from support import graft, links_the_library
 
 
 @pytest.mark.parametrize("command", ["capture", "capture-onnx-graph"])
@@ -35,6 +35,7 @@ def test_a_missing_config_is_found_before_the_export(tmp_path):
     assert "gone.json" in done.stderr
 
 
+@links_the_library
 def test_without_the_extra(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(onnx_graft.Error, match=r"pip install 'onnx-graft\[capture\]'"):

@@ -1,11 +1,10 @@
 """Functions that chain far, nest deep or multiply, and bodies that only ONNX's rules permit."""
 
-import os
 import resource
 
 import numpy as np
 import onnx
-from support import apply, graft, nodes_of, run
+from support import SANITIZED, apply, graft, nodes_of, run
 
 IMPORTS = 'opset_import: ["" : 18, "local" : 1]'
 INLINE = ("--surgeons", "InlineModelLocalFunctions")
@@ -31,16 +30,12 @@ def refusal(model, folder):
 
     onnx.save(model, folder / "in.onnx")
     # A sanitizer reserves terabytes of address space.
-    capped = {} if sanitized() else {"preexec_fn": cap_memory}
+    capped = {} if SANITIZED else {"preexec_fn": cap_memory}
     done = graft(
         "apply", folder / "in.onnx", "-o", folder / "out.onnx", *INLINE, status=1, **capped
     )
     assert not (folder / "out.onnx").exists()
     return done.stderr
-
-
-def sanitized():
-    return os.environ.get("GRAFT_BUILD", "").endswith("sanitize")
 
 
 def test_long_chain_of_calls(tmp_path):

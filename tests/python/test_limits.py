@@ -1,16 +1,13 @@
 """A small file that asks for an enormous model is dealt with in little memory."""
 
-import os
 import resource
 
 import onnx
 import pytest
 from stored_models import bare, save
-from support import graft
+from support import SANITIZED, graft
 
-pytestmark = pytest.mark.skipif(
-    "sanitize" in os.environ.get("GRAFT_BUILD", ""), reason="sanitizers reserve terabytes"
-)
+pytestmark = pytest.mark.skipif(SANITIZED, reason="sanitizers reserve terabytes")
 
 OPSETS = 'opset_import: ["" : 21, "f" : 1]'
 

@@ -12,7 +12,9 @@ import numpy as np
 import onnx
 import onnx_graft
 import pytest
-from support import ROOT, graft
+from support import ROOT, graft, links_the_library
+
+pytestmark = links_the_library
 
 SKIP_NORM = ROOT / "tests/cases/FuseSkipLayerNormalization/example.onnxtxt"
 FUSE = "FuseSkipLayerNormalization"

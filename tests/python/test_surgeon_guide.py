@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from conftest import BUILD
-from support import ROOT, assert_same, attributes_of, graft, run
+from support import ROOT, assert_same, attributes_of, graft, links_the_library, run
 
 EXAMPLE = ROOT / "examples" / "scaled_matmul"
 MODEL = EXAMPLE / "model.onnxtxt"
@@ -35,11 +35,13 @@ def test_as_a_rule_file(tmp_path):
     assert_fused(tmp_path / "out.onnx")
 
 
+@links_the_library
 def test_in_python(tmp_path):
     call(sys.executable, EXAMPLE / "surgeon.py", MODEL, tmp_path / "out.onnx")
     assert_fused(tmp_path / "out.onnx")
 
 
+@links_the_library
 def test_in_cpp_against_the_installed_package(tmp_path):
     call("cmake", "--install", BUILD, "--prefix", tmp_path / "staged")
     prefix = (tmp_path / "staged").rename(tmp_path / "moved")
