@@ -29,6 +29,11 @@ void with_typed_field(DType dtype, onnx::TensorProto& proto, Visit visit) {
   }
 }
 
+bool holds_elements(uint32_t field, DType dtype) {
+  if (field == wire::kFloatData) return dtype == DType::float32 || dtype == DType::complex64;
+  return field == wire::kRawData || dtype == DType::float64 || dtype == DType::complex128;
+}
+
 std::string take_typed_elements(DType dtype, onnx::TensorProto& proto) {
   std::string bytes;
   with_typed_field(dtype, proto, [&](auto& field, size_t entry_bytes) {
@@ -88,17 +93,16 @@ Tensor tensor_from_proto(onnx::TensorProto& proto, const TensorSources& sources,
 
   std::optional<wire::Blob> blob;
   if (const wire::Blob* found = sources.blobs.find(proto.raw_data())) blob = *found;
-  // Six-bit elements are packed in `raw_data` but not in their typed field.
-  if (bit_width(dtype) == 0 || proto.has_segment() ||
-      (bit_width(dtype) == 6 && !proto.has_raw_data())) {
-    if (blob) {
-      std::string field;
-      blob->append_to(field);
-      proto.clear_raw_data();
-      proto.MergeFromString(field);
-    }
-    return {dtype, shape, nullptr, origin_of(Encoding::verbatim, proto)};
+  const bool is_opaque = bit_width(dtype) == 0 || proto.has_segment();
+  if (blob && (is_opaque || !holds_elements(blob->field, dtype))) {
+    std::string field;
+    std::exchange(blob, std::nullopt)->append_to(field);
+    proto.clear_raw_data();
+    if (!proto.MergeFromString(field)) throw Error(what + " has data that protobuf cannot parse");
   }
+  // Six-bit elements are packed in `raw_data` but not in their typed field.
+  if (is_opaque || (bit_width(dtype) == 6 && !proto.has_raw_data()))
+    return {dtype, shape, nullptr, origin_of(Encoding::verbatim, proto)};
 
   const bool raw = blob ? blob->field == wire::kRawData : proto.has_raw_data();
   if (!blob) {

@@ -80,14 +80,18 @@ struct Field {
 Field read_field(pb::CodedInputStream& in, uint64_t end, uint64_t file_size) {
   const int start = in.CurrentPosition();
   Field field{in.ReadTag()};
+  const int tag_end = in.CurrentPosition();
   const uint32_t type = field.tag & 7;
   const bool has_varint = type == kVarint || type == kDelimited;
   const bool known = field.number() != 0 && (has_varint || type == kFixed64 || type == kFixed32);
   const bool whole = !known || !has_varint || in.ReadVarint64(&field.varint);
   if (type != kVarint) field.length = has_varint ? field.varint : 4U + (type == kFixed64 ? 4U : 0U);
   const auto here = static_cast<uint64_t>(in.CurrentPosition());
-  if (known && whole && here <= end && field.length <= end - here) return field;
-  if (known && end == file_size)
+  // Protobuf refuses a tag or a length of more bytes than 32 bits take.
+  const bool overlong =
+      tag_end - start > 5 || (type == kDelimited && in.CurrentPosition() - tag_end > 5);
+  if (known && whole && !overlong && here <= end && field.length <= end - here) return field;
+  if (known && !overlong && end == file_size)
     throw Error(text("the field at byte {} runs past the end of the file, at byte {}", start, end),
                 "the file looks cut short; copy it again");
   throw Error(text("it is not an ONNX model: byte {} does not start a valid field", start));

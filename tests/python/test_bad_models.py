@@ -219,3 +219,17 @@ def test_an_impossible_output(tmp_path, output, status, cause):
     before = contents(tmp_path)
     assert cause in graft("apply", source, "-o", tmp_path / output, status=status).stderr
     assert contents(tmp_path) == before
+
+
+def test_large_data_in_the_field_of_another_type(tmp_path):
+    weight = TensorProto(name="w", data_type=TensorProto.INT32, dims=[2048], float_data=[1] * 2048)
+    output = helper.make_tensor_value_info("w", TensorProto.INT32, [2048])
+    onnx.save(
+        helper.make_model(helper.make_graph([], "g", [], [output], [weight])), tmp_path / "m.onnx"
+    )
+    assert "needs 8192 bytes, but has 0" in graft("inspect", tmp_path / "m.onnx", status=1).stderr
+
+
+def test_a_tag_that_protobuf_would_refuse(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(b"\x08\x0a\xfa\xff\xff\xff\xff\xff\x7f\x00")
+    assert "byte 2 does not start" in graft("inspect", tmp_path / "m.onnx", status=1).stderr
