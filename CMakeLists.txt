@@ -25,6 +25,7 @@ endif()
 include(cmake/Dependencies.cmake)
 
 add_library(graft_options INTERFACE)
+target_include_directories(graft_options SYSTEM INTERFACE ${ROBIN_MAP_INCLUDE_DIR})
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(graft_options INTERFACE -Wl,--gc-sections)
 endif()
@@ -64,6 +65,7 @@ set_source_files_properties(src/cli/arguments.cc PROPERTIES COMPILE_DEFINITIONS 
 target_include_directories(graft_command PRIVATE src)
 target_link_libraries(graft_command PRIVATE graft graft_options CLI11::CLI11)
 
+include(cmake/Allocator.cmake)
 if(GRAFT_STANDALONE)
   include(cmake/Standalone.cmake)
 endif()

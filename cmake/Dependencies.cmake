@@ -2,13 +2,14 @@
 include(FetchContent)
 
 set(GRAFT_INSTALL_HINT
-    "apt-get install libprotobuf-dev protobuf-compiler libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev libgtest-dev")
+    "apt-get install libprotobuf-dev protobuf-compiler libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev robin-map-dev libmimalloc-dev libgtest-dev")
 
 function(graft_missing what)
   message(FATAL_ERROR "graft needs ${what}. On Debian or Ubuntu, run:\n  ${GRAFT_INSTALL_HINT}")
 endfunction()
 
-# FetchContent's own failure cannot be caught, so the repository is probed first.
+# FetchContent's own failure cannot be caught, so the repository is probed first. Further arguments
+# go to FetchContent_Declare.
 function(graft_fetch name repository tag)
   find_package(Git QUIET)
   set(url "https://github.com/${repository}.git")
@@ -17,7 +18,7 @@ function(graft_fetch name repository tag)
   if(unreachable)
     graft_missing("${name}, which is not installed and could not be downloaded")
   endif()
-  FetchContent_Declare(${name} GIT_REPOSITORY "${url}" GIT_TAG "${tag}" GIT_SHALLOW ON)
+  FetchContent_Declare(${name} GIT_REPOSITORY "${url}" GIT_TAG "${tag}" GIT_SHALLOW ON ${ARGN})
   FetchContent_MakeAvailable(${name})
   set(${name}_SOURCE_DIR "${${name}_SOURCE_DIR}" PARENT_SCOPE)
 endfunction()
@@ -37,6 +38,13 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h)
 if(NOT XXHASH_INCLUDE_DIR)
   graft_fetch(xxhash Cyan4973/xxHash v0.8.2)
   set(XXHASH_INCLUDE_DIR "${xxhash_SOURCE_DIR}")
+endif()
+
+# By its headers alone: nanobind would take a target of that name for its own, newer copy.
+find_path(ROBIN_MAP_INCLUDE_DIR tsl/robin_map.h)
+if(NOT ROBIN_MAP_INCLUDE_DIR)
+  graft_fetch(robin_map Tessil/robin-map v1.3.0 SOURCE_SUBDIR include)
+  set(ROBIN_MAP_INCLUDE_DIR "${robin_map_SOURCE_DIR}/include")
 endif()
 
 find_package(Threads REQUIRED)

@@ -70,6 +70,8 @@ class Graph {
   /// A snapshot, so the graph may be edited while it is walked.
   std::vector<Node*> nodes();
   std::vector<const Node*> nodes() const;
+  /// The graphs that its nodes hold, in order.
+  std::vector<Graph*> subgraphs() const;
 
   Value* make_value(std::string value_name);
   void insert_input(size_t position, Value* value);
@@ -88,8 +90,11 @@ class Graph {
   static void erase(Node& node);
 
  private:
+  friend class Model;
   friend class Node;
 
+  template <class NodeType>
+  std::vector<NodeType*> list_nodes() const;
   void make_room_after(Node& node);
 
   Model* model_;
@@ -101,6 +106,9 @@ class Graph {
   std::deque<Value> values_;
   Node source_;
   Node sink_;
+  // Most passes change nothing, and following links through a large graph misses every cache.
+  std::vector<Node*> unchanged_nodes_;
+  bool ever_had_subgraphs_ = false;
 };
 
 /// A model-local function.

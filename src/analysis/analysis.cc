@@ -68,31 +68,35 @@ Analysis::Analysis(const Model& model) : model_(model) {
       if (const Symbol* symbol = as_symbol(dim)) input_symbols_.insert(symbol->name);
 }
 
-std::optional<Facts>& Analysis::slot_of(const Value* value) {
+Facts* Analysis::known(const Value* value) const {
+  return value->id() < facts_.size() ? facts_[value->id()].get() : nullptr;
+}
+
+void Analysis::record(const Value* value, Facts facts) {
   if (value->id() >= facts_.size()) facts_.resize(value->id() + 1);
-  return facts_[value->id()];
+  facts_[value->id()] = std::make_unique<Facts>(std::move(facts));
 }
 
 const Facts& Analysis::facts(const Value* value) {
   static const Facts nothing;
   if (!value) return nothing;
-  if (const std::optional<Facts>& known = slot_of(value)) return *known;
+  if (const Facts* settled = known(value)) return *settled;
 
   // An explicit stack, since a graph may be one chain of a million nodes.
   for (Inputs pending = {value}; !pending.empty();) {
     const Value* next = pending.back();
     const size_t waiting = pending.size();
-    if (!slot_of(next) && next->producer()) {
+    if (!known(next) && next->producer()) {
       for (const Value* needed : dependencies(*next->producer()))
-        if (needed && !slot_of(needed)) pending.push_back(needed);
+        if (needed && !known(needed)) pending.push_back(needed);
       if (pending.size() > waiting) continue;
       settle_outputs(*next->producer());
-    } else if (!slot_of(next)) {
+    } else if (!known(next)) {
       settle_leaf(next);
     }
     pending.pop_back();
   }
-  return *slot_of(value);
+  return *known(value);
 }
 
 NodeFacts Analysis::of(const Node& node) {
@@ -102,13 +106,13 @@ NodeFacts Analysis::of(const Node& node) {
 }
 
 const Shape* Analysis::shape(const Value* value) {
-  const std::optional<Shape>& known = type(value).shape;
-  return known ? &*known : nullptr;
+  const std::optional<Shape>& sizes = type(value).shape;
+  return sizes ? &*sizes : nullptr;
 }
 
 const Tensor* Analysis::constant(const Value* value) {
-  const std::optional<Tensor>& known = facts(value).constant;
-  return known ? &*known : nullptr;
+  const std::optional<Tensor>& tensor = facts(value).constant;
+  return tensor ? &*tensor : nullptr;
 }
 
 std::optional<double> Analysis::scalar(const Value* value) {
@@ -118,27 +122,27 @@ std::optional<double> Analysis::scalar(const Value* value) {
 }
 
 void Analysis::suppose(const Value* input, Shape shape) {
-  slot_of(input) = Facts{{input->declared.type.dtype, std::move(shape)}};
+  record(input, Facts{{input->declared.type.dtype, std::move(shape)}});
 }
 
 void Analysis::inherit(const Value* replacement, const Value* original) {
-  const Facts& known = facts(original);
+  const Facts& theirs = facts(original);
   facts(replacement);
-  Facts& own = *slot_of(replacement);
-  if (own.type.dtype == DType::undefined) own.type.dtype = known.type.dtype;
-  if (known.type.shape && is_vague(own.type)) own.type.shape = known.type.shape;
-  if (!own.contents) own.contents = known.contents;
+  Facts& own = *known(replacement);
+  if (own.type.dtype == DType::undefined) own.type.dtype = theirs.type.dtype;
+  if (theirs.type.shape && is_vague(own.type)) own.type.shape = theirs.type.shape;
+  if (!own.contents) own.contents = theirs.contents;
 }
 
 void Analysis::settle_leaf(const Value* value) {
   // Before IR version 4 every initializer had to be an input, and none could be overridden.
   const bool overridable = value->is_input() && model_.ir_version >= 4;
   if (value->initializer() && !overridable) {
-    slot_of(value) = facts_of_constant(*value->initializer());
+    record(value, facts_of_constant(*value->initializer()));
   } else if (const SparseTensor* sparse = value->sparse_initializer(); sparse && !overridable) {
-    slot_of(value) = Facts{{sparse->values.dtype(), to_shape(sparse->shape)}};
+    record(value, Facts{{sparse->values.dtype(), to_shape(sparse->shape)}});
   } else {
-    slot_of(value) = Facts{completed({}, value)};
+    record(value, Facts{completed({}, value)});
   }
 }
 
@@ -166,7 +170,7 @@ void Analysis::settle_outputs(const Node& node) {
   const auto constants = readable ? evaluate(view, types, kLargestEvaluated) : std::nullopt;
   for (size_t slot = 0; slot < node.output_count(); ++slot) {
     const Value* output = node.output(slot);
-    if (!output || slot_of(output)) continue;
+    if (!output || known(output)) continue;
     Facts result = constants ? facts_of_constant((*constants)[slot]) : Facts{};
     if (!constants && readable) result.contents = infer_contents(view, types, slot);
     if (result.contents && std::ranges::any_of(*result.contents, is_too_complex))
@@ -176,7 +180,7 @@ void Analysis::settle_outputs(const Node& node) {
             result.contents && !constants ? to_ints(*result.contents) : std::nullopt)
       result.constant =
           Tensor::from_ints(result.type.dtype, *to_ints(*result.type.shape), *numbers);
-    slot_of(output) = std::move(result);
+    record(output, std::move(result));
   }
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <typeindex>
+#include <vector>
 
 #include "analysis/facts.h"
 
@@ -50,7 +50,8 @@ class Analysis {
   }
 
  private:
-  std::optional<Facts>& slot_of(const Value* value);
+  Facts* known(const Value* value) const;
+  void record(const Value* value, Facts facts);
   void settle_leaf(const Value* value);
   void settle_outputs(const Node& node);
   std::vector<Type> infer_types(const NodeFacts& view);
@@ -61,7 +62,7 @@ class Analysis {
 
   const Model& model_;
   std::set<std::string> input_symbols_;
-  std::deque<std::optional<Facts>> facts_;
+  std::vector<std::unique_ptr<Facts>> facts_;
   std::map<std::type_index, std::shared_ptr<void>> cache_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "analysis/evaluate.h"
 #include "ir/symbolic.h"
+#include "ir/widening.h"
 
 namespace graft {
 namespace {
@@ -37,8 +38,7 @@ std::optional<Element> step_through(Analysis& analysis, const Element& element, 
     return source;
   // Widening for a more precise product changes no element.
   if (node->is("Cast") && is_float(analysis.dtype(node->input(0))) &&
-      is_float(analysis.dtype(element.value)) &&
-      bit_width(analysis.dtype(node->input(0))) < bit_width(analysis.dtype(element.value)))
+      holds_every_value(analysis.dtype(element.value), analysis.dtype(node->input(0))))
     return Element{node->input(0), element.index};
   const auto scaling = through == LookThrough::scaling ? scaling_of(analysis, *node) : std::nullopt;
   if (!scaling) return std::nullopt;

@@ -2,10 +2,7 @@
 
 #include <csignal>
 
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
-
+#include "cli/allocator.h"
 #include "cli/arguments.h"
 #include "graft/error.h"
 #include "io/cleanup.h"
@@ -24,10 +21,7 @@ int main(int argc, char** argv) {
   using namespace graft;
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails the write, with a message.
   remove_temporaries_on_signals();
-#ifdef __GLIBC__
-  // On a large graph, merging glibc's fast bins again and again costs more than they save.
-  ::mallopt(M_MXFAST, 0);
-#endif
+  cli::tune_allocator();
   try {
     return cli::dispatch(
         {{"apply", "Rewrite a model with surgeons or for an execution provider",

@@ -149,15 +149,16 @@ class ExtentWriter {
   void write_plain(Cursor& cursor) const {
     for (const Extent& extent : extents_.list()) {
       cursor.write(std::string(extent.offset - cursor.position(), '\0'));
-      if (!is_worth_sharing(extent)) extent.storage->stream(0, extent.length, cursor);
+      if (!is_worth_sharing(extent)) extent.storage->stream(extent.start, extent.length, cursor);
       cursor.seek(extent.offset + extent.length);
     }
   }
 
   void write_recipes(Cursor& cursor) {
     for (size_t next = next_recipe_++; next < recipes_.size(); next = next_recipe_++) {
-      cursor.seek(recipes_[next]->offset);
-      recipes_[next]->storage->stream(0, recipes_[next]->length, cursor);
+      const Extent& extent = *recipes_[next];
+      cursor.seek(extent.offset);
+      extent.storage->stream(extent.start, extent.length, cursor);
     }
     cursor.flush();
   }
@@ -182,9 +183,11 @@ void Extents::append(std::shared_ptr<const Storage> storage, uint64_t length, ui
 
 void Extents::append(std::string bytes) {
   const uint64_t length = bytes.size();
-  append(
-      Tensor::from_bytes(DType::uint8, {static_cast<int64_t>(length)}, std::move(bytes)).storage(),
-      length);
+  append(buffer_of(std::move(bytes)), length);
+}
+
+void Extents::append_part(std::shared_ptr<const Storage> storage, uint64_t start, uint64_t length) {
+  list_.push_back({std::move(storage), size(), length, start});
 }
 
 void write_extents(const Extents& extents, int fd, const std::string& name,

@@ -14,6 +14,8 @@ struct Extent {
   std::shared_ptr<const Storage> storage;
   uint64_t offset;
   uint64_t length;
+  /// Where they start in the storage.
+  uint64_t start = 0;
 };
 
 /// The extents of a file, in order. The gaps between them hold zeros.
@@ -21,6 +23,7 @@ class Extents {
  public:
   void append(std::shared_ptr<const Storage> storage, uint64_t length, uint64_t alignment = 1);
   void append(std::string bytes);
+  void append_part(std::shared_ptr<const Storage> storage, uint64_t start, uint64_t length);
 
   const std::vector<Extent>& list() const { return list_; }
   uint64_t size() const { return list_.empty() ? 0 : list_.back().offset + list_.back().length; }

@@ -1,11 +1,13 @@
 // Builds the IR from a ModelProto, and refuses one that is not a graph.
-#include <unordered_map>
+#include <algorithm>
+#include <span>
 
 #include "graft/error.h"
 #include "graft/text.h"
 #include "io/limits.h"
 #include "io/proto.h"
 #include "ir/calls.h"
+#include "ir/string_map.h"
 #include "ir/walk.h"
 
 // Moves a string out of a message. An empty one stays, so that its presence is carried.
@@ -42,19 +44,42 @@ Opsets take_opsets(google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>*
   })};
 }
 
-// Visits the messages of a repeated field, and then those that are still serialized.
-template <class Message, class Visit>
-void for_each(google::protobuf::RepeatedPtrField<Message>& parsed,
-              const std::vector<std::string_view>& serialized, Visit visit) {
-  for (Message& message : parsed) visit(message);
-  Message message;
-  for (const std::string_view bytes : serialized) {
-    if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
-      if constexpr (std::is_same_v<Message, onnx::NodeProto>) wire::check_node_nesting(bytes);
-      throw Error(text("it is damaged: protobuf cannot parse an {}", message.GetTypeName()));
-    }
-    visit(message);
+/// The messages of a repeated field, and then those that are still serialized.
+template <class Message>
+class Messages {
+ public:
+  Messages(google::protobuf::RepeatedPtrField<Message>* parsed,
+           std::span<const std::string_view> serialized)
+      : serialized_(serialized) {
+    parsed_.Swap(parsed);
   }
+
+  size_t size() const { return parsed_count() + serialized_.size(); }
+
+  /// Empty for a message that is parsed already.
+  std::string_view bytes(size_t index) const {
+    return index < parsed_count() ? std::string_view() : serialized_[index - parsed_count()];
+  }
+
+  /// Good until the next call.
+  Message& operator[](size_t index) {
+    if (index < parsed_count()) return parsed_[static_cast<int>(index)];
+    const std::string_view source = bytes(index);
+    if (current_.ParseFromArray(source.data(), static_cast<int>(source.size()))) return current_;
+    if constexpr (std::is_same_v<Message, onnx::NodeProto>) wire::check_node_nesting(source);
+    throw Error(text("it is damaged: protobuf cannot parse an {}", current_.GetTypeName()));
+  }
+
+ private:
+  size_t parsed_count() const { return static_cast<size_t>(parsed_.size()); }
+
+  google::protobuf::RepeatedPtrField<Message> parsed_;
+  std::span<const std::string_view> serialized_;
+  Message current_;
+};
+
+bool holds_graphs(const onnx::AttributeProto& proto) {
+  return proto.has_g() || !proto.graphs().empty();
 }
 
 // Models of IR version 1 leave the type of an attribute out.
@@ -79,22 +104,18 @@ class Reader {
       value->declared = declaration_of(input);
       graph.insert_input(graph.inputs().size(), value);
     }
-    for_each(*proto.mutable_initializer(), bulk.initializers, [&](onnx::TensorProto& weight) {
-      Value* value = initialized(graph, TAKE(weight, name));
-      graph.set_initializer(value, tensor_from_proto(weight, sources_, text("weight {}", value)));
-    });
+    read_initializers({proto.mutable_initializer(), bulk.initializers}, graph);
     for (onnx::SparseTensorProto& weight : *proto.mutable_sparse_initializer()) {
       Value* value = initialized(graph, TAKE(*weight.mutable_values(), name));
       graph.set_initializer(value, read(weight, text("sparse weight {}", value)));
     }
-    read_nodes(*proto.mutable_node(), bulk.nodes, graph);
+    read_nodes({proto.mutable_node(), bulk.nodes}, graph);
     for (onnx::ValueInfoProto& output : *proto.mutable_output()) {
       Value* value = find_output(output.name());
       graph.add_output(value, declaration_of(output));
     }
-    read_value_infos(*proto.mutable_value_info(), bulk.value_infos, graph);
+    read_value_infos({proto.mutable_value_info(), bulk.value_infos}, graph);
     release(proto.mutable_input());
-    release(proto.mutable_initializer());
     release(proto.mutable_sparse_initializer());
     release(proto.mutable_output());
     graph.carried = proto.SerializeAsString();
@@ -112,9 +133,9 @@ class Reader {
                                     [&](onnx::AttributeProto& a) { return read(a, body.sink()); });
     for (const std::string& name : proto.input())
       body.insert_input(body.inputs().size(), define(body.make_value(name)));
-    read_nodes(*proto.mutable_node(), {}, body);
+    read_nodes({proto.mutable_node(), {}}, body);
     for (const std::string& name : proto.output()) body.add_output(find_output(name), {});
-    read_value_infos(*proto.mutable_value_info(), {}, body);
+    read_value_infos({proto.mutable_value_info(), {}}, body);
     proto.clear_input();
     proto.clear_output();
     function.carried = proto.SerializeAsString();
@@ -154,57 +175,98 @@ class Reader {
     return is_default ? input : define(graph.make_value(name));
   }
 
-  // Outputs come first, so that nodes may be in any order.
-  void read_nodes(google::protobuf::RepeatedPtrField<onnx::NodeProto>& protos,
-                  const std::vector<std::string_view>& more, Graph& graph) {
-    std::vector<Node*> nodes;
-    for_each(protos, more, [&](onnx::NodeProto& proto) {
-      Node& node = *nodes.emplace_back(graph.make_node(""));
-      node.reserve_outputs(static_cast<size_t>(proto.output_size()));
-      for (int slot = 0; slot < proto.output_size(); ++slot) {
-        if (proto.output(slot).empty()) continue;
-        Value* value = node.add_output(static_cast<size_t>(slot));
-        value->name = proto.output(slot);
-        define(value);
-      }
-    });
-    auto next = nodes.begin();
-    for_each(protos, more, [&](onnx::NodeProto& proto) {
-      Node& node = **next++;
-      node.op_type = TAKE(proto, op_type);
-      node.domain = TAKE(proto, domain);
-      node.name = TAKE(proto, name);
-      node.overload = TAKE(proto, overload);
-      for (const std::string& name : proto.input()) {
-        Value* value = name.empty() ? nullptr : find(name);
-        if (!value && !name.empty())
-          throw Error(text("{} reads {}, which nothing defines", node, quote(name)));
-        node.set_input(node.input_count(), value);
-      }
-      node.attributes = convert_all(proto.mutable_attribute(),
-                                    [&](onnx::AttributeProto& a) { return read(a, node); });
-      proto.clear_input();
-      proto.clear_output();
-      node.carried = proto.SerializeAsString();
-      graph.insert_before(graph.sink(), node);
-    });
-    release(&protos);
-    sort_topologically(graph);
+  void read_initializers(Messages<onnx::TensorProto> protos, Graph& graph) {
+    for (size_t i = 0; i < protos.size(); ++i) {
+      onnx::TensorProto& weight = protos[i];
+      Value* value = initialized(graph, TAKE(weight, name));
+      graph.set_initializer(value, tensor_from_proto(weight, sources_, text("weight {}", value)));
+    }
   }
 
-  void read_value_infos(google::protobuf::RepeatedPtrField<onnx::ValueInfoProto>& protos,
-                        const std::vector<std::string_view>& more, Graph& graph) {
-    uint32_t position = 0;
-    for_each(protos, more, [&](onnx::ValueInfoProto& proto) {
-      Value* value = find(proto.name(), true);
-      if (value && !value->listed_at && !(value->is_input() && !value->declared.carried.empty())) {
-        value->declared = declaration_of(proto);
-        value->listed_at = position++;
+  // Nodes may be in any order, so one that could read a later name waits until all are defined.
+  void read_nodes(Messages<onnx::NodeProto> protos, Graph& graph) {
+    std::vector<Node*> nodes;
+    std::vector<size_t> waiting;
+    for (size_t i = 0; i < protos.size(); ++i) {
+      onnx::NodeProto& proto = protos[i];
+      Node& node = *nodes.emplace_back(graph.make_node(""));
+      define_outputs(proto, node);
+      if (std::ranges::any_of(proto.attribute(), holds_graphs) || connect(proto, node, true)) {
+        waiting.push_back(i);
       } else {
-        graph.stray_infos.push_back({position++, proto.SerializeAsString()});
+        take_identity(proto, node);
+        take_the_rest(proto, node);
       }
-    });
-    release(&protos);
+    }
+    for (const size_t i : waiting) {
+      onnx::NodeProto& proto = protos[i];
+      take_identity(proto, *nodes[i]);
+      if (const std::string* name = connect(proto, *nodes[i], false))
+        throw Error(text("{} reads {}, which nothing defines", *nodes[i], quote(*name)));
+      take_the_rest(proto, *nodes[i]);
+    }
+    for (Node* node : nodes) graph.insert_before(graph.sink(), *node);
+    if (!waiting.empty()) sort_topologically(graph);
+  }
+
+  void define_outputs(const onnx::NodeProto& proto, Node& node) {
+    node.reserve_outputs(static_cast<size_t>(proto.output_size()));
+    for (int slot = 0; slot < proto.output_size(); ++slot) {
+      if (proto.output(slot).empty()) continue;
+      Value* value = node.add_output(static_cast<size_t>(slot));
+      value->name = proto.output(slot);
+      define(value);
+    }
+  }
+
+  // Returns the name of an input that it could not find, if any.
+  const std::string* connect(const onnx::NodeProto& proto, Node& node, bool earlier_only) const {
+    if (!proto.input().empty())
+      node.set_input(static_cast<size_t>(proto.input_size() - 1), nullptr);
+    for (int slot = 0; slot < proto.input_size(); ++slot) {
+      const std::string& name = proto.input(slot);
+      if (name.empty()) continue;
+      Value* value = find(name, earlier_only);
+      if (!value || (earlier_only && value->producer() == &node)) return &name;
+      node.set_input(static_cast<size_t>(slot), value);
+    }
+    return nullptr;
+  }
+
+  static void take_identity(onnx::NodeProto& proto, Node& node) {
+    node.op_type = TAKE(proto, op_type);
+    node.domain = TAKE(proto, domain);
+    node.name = TAKE(proto, name);
+    node.overload = TAKE(proto, overload);
+  }
+
+  void take_the_rest(onnx::NodeProto& proto, Node& node) {
+    node.attributes.reserve(static_cast<size_t>(proto.attribute_size()));
+    for (onnx::AttributeProto& attribute : *proto.mutable_attribute())
+      node.attributes.push_back(read(attribute, node));
+    proto.clear_attribute();
+    proto.clear_input();
+    proto.clear_output();
+    node.carried = proto.SerializeAsString();
+  }
+
+  void read_value_infos(Messages<onnx::ValueInfoProto> protos, Graph& graph) {
+    const auto is_undeclared = [](const Value* value) {
+      return value && !value->listed_at && (!value->is_input() || value->declared.carried.empty());
+    };
+    for (uint32_t position = 0; position < protos.size(); ++position) {
+      // Most entries differ from an earlier one only in name, and need no parsing.
+      const auto [name, rest] = wire::split_off_name(protos.bytes(position));
+      const Type* type = name.empty() ? nullptr : types_.find(rest);
+      Value* value = find(type ? name : std::string_view(protos[position].name()), true);
+      if (is_undeclared(value)) {
+        value->declared =
+            type ? Declaration{*type, std::string(rest)} : declaration_of(protos[position]);
+        value->listed_at = position;
+      } else {
+        graph.stray_infos.push_back({position, protos[position].SerializeAsString()});
+      }
+    }
   }
 
   SparseTensor read(onnx::SparseTensorProto& proto, const std::string& what) const {
@@ -282,7 +344,7 @@ class Reader {
   Model& model_;
   const TensorSources& sources_;
   DeclaredTypes types_;
-  std::vector<std::unordered_map<std::string_view, Value*>> scopes_;
+  std::vector<StringMap<std::string_view, Value*>> scopes_;
 };
 
 }  // namespace

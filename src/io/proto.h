@@ -37,9 +37,15 @@ class DeclaredTypes {
  public:
   /// `declaration` is a serialized `ValueInfoProto` without a name.
   const Type& of(const std::string& declaration);
+  /// Null unless `of` has been asked about it.
+  const Type* find(std::string_view declaration) const;
 
  private:
-  std::unordered_map<std::string, Type> types_;
+  struct Hash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+
+  std::unordered_map<std::string, Type, Hash, std::equal_to<>> types_;
 };
 
 /// Visits every `TensorProto`, nested graphs included.

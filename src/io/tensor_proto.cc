@@ -109,9 +109,7 @@ Tensor tensor_from_proto(onnx::TensorProto& proto, const TensorSources& sources,
     std::string bytes =
         raw ? std::move(*proto.mutable_raw_data()) : take_typed_elements(dtype, proto);
     const uint64_t length = bytes.size();
-    blob = {Tensor::from_bytes(DType::uint8, {static_cast<int64_t>(length)}, std::move(bytes))
-                .storage(),
-            length};
+    blob = {buffer_of(std::move(bytes)), length};
   }
   if (blob->length != needed)
     throw Error(text("{} is {}{} and needs {} bytes, but has {}", what, dtype, shape, needed,
@@ -202,6 +200,11 @@ const Type& DeclaredTypes::of(const std::string& declaration) {
     entry->second = type_from_proto(proto.type());
   }
   return entry->second;
+}
+
+const Type* DeclaredTypes::find(std::string_view declaration) const {
+  const auto found = types_.find(declaration);
+  return found == types_.end() ? nullptr : &found->second;
 }
 
 void type_to_proto(const Type& type, onnx::TypeProto& proto) {

@@ -209,62 +209,31 @@ class Stripper {
   pb::CodedInputStream in_;
 };
 
-// Serialized bytes, each run followed by the weight that comes next, if any.
-class Pieces {
- public:
-  std::string& tail() {
-    if (pieces_.empty() || pieces_.back().second) pieces_.emplace_back();
-    return pieces_.back().first;
-  }
-
-  void add(const Blob* blob) {
-    tail();
-    pieces_.back().second = blob;
-  }
-
-  void add(const Pieces& more) {
-    for (const auto& [bytes, blob] : more.pieces_) {
-      tail() += bytes;
-      add(blob);
-    }
-  }
-
-  uint64_t size() const {
-    uint64_t total = 0;
-    for (const auto& [bytes, blob] : pieces_) total += bytes.size() + (blob ? blob->length : 0);
-    return total;
-  }
-
-  Extents extents() && {
-    Extents all;
-    for (auto& [bytes, blob] : pieces_) {
-      all.append(std::move(bytes));
-      if (blob) all.append(blob->storage, blob->length);
-    }
-    return all;
-  }
-
- private:
-  std::vector<std::pair<std::string, const Blob*>> pieces_;
+/// What takes the place of some serialized bytes: a field's header, and perhaps a weight.
+struct Patch {
+  std::string_view replaced;
+  std::string header;
+  const Blob* blob = nullptr;
 };
 
-Pieces splice(Message message, std::string_view bytes, const Blobs& blobs) {
-  Pieces out;
+// Adds the patches in order, and returns the size that `bytes` have with them.
+uint64_t splice(Message message, std::string_view bytes, const Blobs& blobs,
+                std::vector<Patch>& patches) {
+  uint64_t size = bytes.size();
+  const char* field_end = bytes.data();
   for_each_field(bytes, [&](const Field& field, std::string_view body) {
+    const char* start = std::exchange(field_end, body.data() + body.size());
+    const Blob* blob =
+        message == Message::tensor && field.number() == kRawData ? blobs.find(body) : nullptr;
     const auto nested = follow(message, field.number());
-    if (const Blob* blob =
-            message == Message::tensor && field.number() == kRawData ? blobs.find(body) : nullptr) {
-      append_header(out.tail(), blob->field, blob->length);
-      out.add(blob);
-    } else if (nested && blobs.any_within(body)) {
-      const Pieces inner = splice(*nested, body, blobs);
-      append_header(out.tail(), field.number(), inner.size());
-      out.add(inner);
-    } else {
-      field.append_to(out.tail(), body);
-    }
+    if (!blob && !(nested && blobs.any_within(body))) return;
+    const size_t index = patches.size();
+    patches.push_back({{start, blob ? field_end : body.data()}, {}, blob});
+    const uint64_t length = blob ? blob->length : splice(*nested, body, blobs, patches);
+    append_header(patches[index].header, blob ? blob->field : field.number(), length);
+    size += patches[index].header.size() + length - static_cast<uint64_t>(field_end - start);
   });
-  return out;
+  return size;
 }
 
 }  // namespace
@@ -338,6 +307,17 @@ std::string take_bulk(std::string_view serialized, Bulk& bulk) {
   return model;
 }
 
+std::pair<std::string_view, std::string_view> split_off_name(std::string_view serialized) {
+  constexpr uint32_t kNameTag = 1 << 3 | kDelimited;
+  pb::CodedInputStream in(reinterpret_cast<const uint8_t*>(serialized.data()),
+                          static_cast<int>(serialized.size()));
+  uint64_t length = 0;
+  if (!in.ExpectTag(kNameTag) || !in.ReadVarint64(&length)) return {};
+  const auto start = static_cast<size_t>(in.CurrentPosition());
+  if (start > 1 + kLengthBytes || length > serialized.size() - start) return {};
+  return {serialized.substr(start, length), serialized.substr(start + length)};
+}
+
 std::string fields_between(std::string_view serialized, uint32_t first, uint32_t last) {
   std::string fields;
   for_each_field(serialized, [&](const Field& field, std::string_view body) {
@@ -360,10 +340,22 @@ void check_node_nesting(std::string_view serialized) {
 }
 
 Extents with_weights(std::string serialized, const Blobs& blobs) {
-  if (blobs.total_bytes() > 0) return splice(Message::model, serialized, blobs).extents();
-  Extents whole;
-  whole.append(std::move(serialized));
-  return whole;
+  std::vector<Patch> patches;
+  if (blobs.total_bytes() > 0) splice(Message::model, serialized, blobs, patches);
+  const char* start = serialized.data();
+  const uint64_t size = serialized.size();
+  const auto message = buffer_of(std::move(serialized));
+  Extents extents;
+  uint64_t done = 0;
+  for (Patch& patch : patches) {
+    const auto offset = static_cast<uint64_t>(patch.replaced.data() - start);
+    extents.append_part(message, done, offset - done);
+    extents.append(std::move(patch.header));
+    if (patch.blob) extents.append(patch.blob->storage, patch.blob->length);
+    done = offset + patch.replaced.size();
+  }
+  extents.append_part(message, done, size - done);
+  return extents;
 }
 
 }  // namespace graft::wire

@@ -69,6 +69,9 @@ struct Bulk {
 /// Returns the rest of a serialized `ModelProto`. `bulk` points into that.
 std::string take_bulk(std::string_view serialized, Bulk& bulk);
 
+/// The name that a serialized `ValueInfoProto` starts with, and what follows; or else nothing.
+std::pair<std::string_view, std::string_view> split_off_name(std::string_view serialized);
+
 /// Those fields of a serialized message whose numbers are from `first` to `last`.
 std::string fields_between(std::string_view serialized, uint32_t first, uint32_t last = UINT32_MAX);
 

@@ -39,16 +39,27 @@ std::vector<Value*> Graph::initializers() const {
   return live;
 }
 
-std::vector<Node*> Graph::nodes() {
-  std::vector<Node*> list;
+template <class NodeType>
+std::vector<NodeType*> Graph::list_nodes() const {
+  std::vector<NodeType*> list(unchanged_nodes_.begin(), unchanged_nodes_.end());
+  if (!list.empty()) return list;
   for (Node* node = source_.next_; node != &sink_; node = node->next_) list.push_back(node);
   return list;
 }
 
-std::vector<const Node*> Graph::nodes() const {
-  std::vector<const Node*> list;
-  for (const Node* node = source_.next_; node != &sink_; node = node->next_) list.push_back(node);
-  return list;
+std::vector<Node*> Graph::nodes() {
+  if (unchanged_nodes_.empty()) unchanged_nodes_ = list_nodes<Node>();
+  return unchanged_nodes_;
+}
+
+std::vector<const Node*> Graph::nodes() const { return list_nodes<const Node>(); }
+
+std::vector<Graph*> Graph::subgraphs() const {
+  std::vector<Graph*> graphs;
+  if (!ever_had_subgraphs_) return graphs;
+  for (const Node* node : nodes())
+    for (Graph* nested : node->subgraphs()) graphs.push_back(nested);
+  return graphs;
 }
 
 Value* Graph::make_value(std::string value_name) {
@@ -90,6 +101,7 @@ void Graph::remove_initializer(Value* value) {
 Node* Graph::make_node(OpId op) { return &nodes_.emplace_back(*this, op); }
 
 void Graph::insert_before(Node& position, Node& node) {
+  unchanged_nodes_.clear();
   if (node.is_linked()) {
     node.previous_->next_ = node.next_;
     node.next_->previous_ = node.previous_;
@@ -123,6 +135,7 @@ void Graph::erase(Node& node) {
     for (Node* inner : nested->nodes()) erase(*inner);
   }
   for (size_t slot = 0; slot < node.input_count(); ++slot) node.drop_use(slot);
+  node.graph_->unchanged_nodes_.clear();
   node.previous_->next_ = node.next_;
   node.next_->previous_ = node.previous_;
   node.previous_ = node.next_ = nullptr;
@@ -131,6 +144,7 @@ void Graph::erase(Node& node) {
 Model::Model() { make_graph(opsets, nullptr); }
 
 Graph* Model::make_graph(Opsets& scope, Node* parent) {
+  if (parent) parent->graph().ever_had_subgraphs_ = true;
   return &graphs_.emplace_back(*this, scope, parent);
 }
 

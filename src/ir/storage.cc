@@ -38,6 +38,14 @@ void ByteSink::copy(const File& file, uint64_t offset, uint64_t length) {
   }
 }
 
+char* SeekableSink::workspace(uint64_t bytes) {
+  if (bytes > workspace_bytes_) {
+    workspace_ = std::make_unique_for_overwrite<char[]>(bytes);
+    workspace_bytes_ = bytes;
+  }
+  return workspace_.get();
+}
+
 void Storage::stream(uint64_t offset, uint64_t length, ByteSink& sink) const {
   stream_in_chunks(offset, length, chunk_bytes(), sink);
 }

@@ -28,6 +28,14 @@ class SeekableSink : public ByteSink {
  public:
   virtual uint64_t position() const = 0;
   virtual void seek(uint64_t position) = 0;
+
+  /// Memory to prepare bytes in, until the next call. It is kept from tensor to tensor, since
+  /// fresh pages cost as much as writing does.
+  char* workspace(uint64_t bytes);
+
+ private:
+  std::unique_ptr<char[]> workspace_;
+  uint64_t workspace_bytes_ = 0;
 };
 
 /// The bytes of a tensor, produced on demand, and by several threads at once.
@@ -64,6 +72,8 @@ class FileRange final : public Storage {
   std::shared_ptr<const File> file_;
   uint64_t start_;
 };
+
+std::shared_ptr<const Storage> buffer_of(std::string bytes);
 
 /// How a file held a tensor, so that it can be written back the same way.
 struct TensorOrigin {

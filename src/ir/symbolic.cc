@@ -169,6 +169,19 @@ bool is_plain(const Dim& dim) {
   return !mentions(dim, [](const Symbol& symbol) { return symbol.kind != Kind::named; });
 }
 
+Dim substitute(const Dim& expression, const std::function<Dim(const Symbol&)>& value_of) {
+  Dim sum = Polynomial::offset(expression);
+  for (const Term& term : Polynomial::terms(expression)) {
+    Dim part = term.coefficient;
+    for (const SymbolPtr& factor : term.factors)
+      part = part * (factor->kind == Kind::floor_div
+                         ? floor_div(substitute(factor->args[0], value_of), factor->args[1])
+                         : value_of(*factor));
+    sum = sum + part;
+  }
+  return sum;
+}
+
 bool proved_at_most(const Dim& a, const Dim& b) {
   if (a.value() && b.value()) return *a.value() <= *b.value();
   return nonnegative(b - a, kProofDepth);
@@ -179,6 +192,7 @@ bool proved_within(const Dim& index, const Dim& extent) {
 }
 
 Truth equal(const Dim& a, const Dim& b) {
+  if (a.value() && b.value()) return a.value() == b.value() ? Truth::yes : Truth::no;
   if (mentions(a, Kind::blank) || mentions(b, Kind::blank)) return Truth::unknown;
   if (a == b) return Truth::yes;
   const bool differ = (a - b).value() || proved_at_most(a + 1, b) || proved_at_most(b + 1, a);

@@ -56,6 +56,9 @@ bool mentions(const Dim& dim, Symbol::Kind kind);
 /// Whether `dim` is a polynomial in named sizes alone.
 bool is_plain(const Dim& dim);
 
+/// A parsed expression, with `value_of` each name in place of that name.
+Dim substitute(const Dim& expression, const std::function<Dim(const Symbol&)>& value_of);
+
 /// Proves `a <= b` for every value of the symbols. False means "not proved".
 bool proved_at_most(const Dim& a, const Dim& b);
 /// Proves `0 <= index < extent`.

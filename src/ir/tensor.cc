@@ -112,6 +112,10 @@ std::vector<Number> decode(const Tensor& tensor) {
 
 }  // namespace
 
+std::shared_ptr<const Storage> buffer_of(std::string bytes) {
+  return std::make_shared<Buffer>(std::move(bytes));
+}
+
 Tensor::Tensor(DType dtype, Ints shape, std::shared_ptr<const Storage> storage,
                std::shared_ptr<const TensorOrigin> origin)
     : dtype_(dtype),

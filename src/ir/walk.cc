@@ -13,8 +13,7 @@ namespace {
 template <class GraphType>
 std::vector<GraphType*> with_nested(std::vector<GraphType*> graphs) {
   for (size_t i = 0; i < graphs.size(); ++i)
-    for (const Node* node : graphs[i]->nodes())
-      for (Graph* nested : node->subgraphs()) graphs.push_back(nested);
+    for (Graph* nested : graphs[i]->subgraphs()) graphs.push_back(nested);
   return graphs;
 }
 
@@ -169,11 +168,12 @@ void sort_topologically(Graph& graph) {
 }
 
 std::map<std::string, size_t> count_operators(const Model& model) {
-  std::map<std::pair<std::string_view, std::string_view>, size_t> by_id;
+  const auto hash = [](OpId op) { return std::hash<std::string_view>()(op.type); };
+  std::unordered_map<OpId, size_t, decltype(hash)> by_id;
   for (const Graph* graph : all_graphs(model))
-    for (const Node* node : graph->nodes()) ++by_id[{node->op().type, node->op().domain}];
+    for (const Node* node : graph->nodes()) ++by_id[node->op()];
   std::map<std::string, size_t> counts;
-  for (const auto& [id, count] : by_id) counts[to_string(OpId(id.first, id.second))] += count;
+  for (const auto& [op, count] : by_id) counts[to_string(op)] += count;
   return counts;
 }
 

@@ -13,21 +13,12 @@ namespace {
 
 // The value of an expression over the names that a match has bound.
 Dim evaluated(const Dim& expression, const std::map<std::string, Dim>& names) {
-  Dim sum = Polynomial::offset(expression);
-  for (const Term& term : Polynomial::terms(expression)) {
-    Dim part = term.coefficient;
-    for (const SymbolPtr& factor : term.factors) {
-      if (factor->kind == Symbol::Kind::floor_div) {
-        part = part * floor_div(evaluated(factor->args[0], names), factor->args[1]);
-      } else if (const auto bound = names.find(factor->name); bound != names.end()) {
-        part = part * bound->second;
-      } else {
-        throw Error(text("a shape condition uses {} before anything has bound it", factor->name));
-      }
-    }
-    sum = sum + part;
-  }
-  return sum;
+  return substitute(expression, [&](const Symbol& symbol) {
+    const auto bound = names.find(symbol.name);
+    if (bound == names.end())
+      throw Error(text("a shape condition uses {} before anything has bound it", symbol.name));
+    return bound->second;
+  });
 }
 
 std::string describe_reader(const Use& use) {

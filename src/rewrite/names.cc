@@ -1,26 +1,31 @@
 #include "rewrite/names.h"
 
 #include <optional>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "ir/walk.h"
 
 namespace graft {
+namespace {
+
+size_t hash_of(const std::string& name) { return std::hash<std::string>()(name); }
+
+}  // namespace
 
 Names::Names(Model& model) {
+  values_.reserve(model.value_count());
   for (Graph* graph : all_graphs(model)) {
-    for (const Value* value : values_of(*graph)) values_.try_emplace(value->name);
-    for (const Node* node : graph->nodes()) nodes_.try_emplace(node->name);
+    for (const Value* value : values_of(*graph)) values_.try_emplace(hash_of(value->name));
+    for (const Node* node : graph->nodes()) nodes_.try_emplace(hash_of(node->name));
   }
 }
 
 std::string Names::take(Taken& taken, const std::string& hint) {
-  const auto [entry, is_free] = taken.try_emplace(hint);
-  if (is_free) return hint;
-  for (int& suffix = entry->second;;) {
-    std::string name = hint + "_" + std::to_string(++suffix);
-    if (taken.try_emplace(name).second) return name;
-  }
+  const size_t key = hash_of(hint);
+  std::string name = hint;
+  while (!taken.try_emplace(hash_of(name)).second) name = hint + "_" + std::to_string(++taken[key]);
+  return name;
 }
 
 void rename_shadowing_values(Model& model) {

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <tsl/robin_map.h>
+
 #include <string>
-#include <unordered_map>
 
 #include "graft/model.h"
 
@@ -16,8 +17,9 @@ class Names {
   std::string for_node(const std::string& hint) { return take(nodes_, hint); }
 
  private:
-  /// Each name, with the last suffix that was tried after it.
-  using Taken = std::unordered_map<std::string, int>;
+  /// The hash of each name, with the last suffix that was tried after it. A collision only costs
+  /// a free name a needless suffix.
+  using Taken = tsl::robin_map<size_t, int>;
 
   static std::string take(Taken& taken, const std::string& hint);
 

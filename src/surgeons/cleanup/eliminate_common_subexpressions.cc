@@ -5,6 +5,7 @@
 #include "analysis/runtime_ops.h"
 #include "analysis/schema.h"
 #include "ir/storage.h"
+#include "ir/string_map.h"
 #include "ir/walk.h"
 #include "rewrite/sweep.h"
 #include "surgeons/cleanup/common.h"
@@ -73,8 +74,9 @@ class ValueNumbering {
   // Small initializers that hold the same have the same number.
   int64_t number_of(const Value* value) {
     if (!value) return -1;
-    if (!value->initializer() || value->is_input()) return value->id();
-    const auto [entry, is_new] = initializer_numbers_.try_emplace(value, value->id());
+    if (!value->initializer() || value->is_input() || !is_comparable(*value->initializer()))
+      return value->id();
+    const auto [entry, is_new] = initializer_numbers_.try_emplace(value->id(), value->id());
     if (std::string key; is_new && append(key, *value->initializer()))
       entry->second = numbers_by_content_.try_emplace(std::move(key), value->id()).first->second;
     return entry->second;
@@ -120,9 +122,9 @@ class ValueNumbering {
   }
 
   Rewriter& rewriter_;
-  std::unordered_map<const Graph*, std::unordered_map<std::string, const Node*>> seen_;
-  std::unordered_map<const Value*, int64_t> initializer_numbers_;
-  std::unordered_map<std::string, int64_t> numbers_by_content_;
+  std::unordered_map<const Graph*, StringMap<std::string, const Node*>> seen_;
+  std::unordered_map<uint32_t, int64_t> initializer_numbers_;
+  StringMap<std::string, int64_t> numbers_by_content_;
 };
 
 void run(Rewriter& rewriter) {

@@ -58,23 +58,6 @@ Dim as_expression(const Dim& declared) {
   return parse_dim(symbol->name).value_or(declared);
 }
 
-Dim substituted(const Dim& expression, const Sizes& sizes) {
-  Dim sum = Polynomial::offset(expression);
-  for (const Term& term : Polynomial::terms(expression)) {
-    Dim part = term.coefficient;
-    for (const SymbolPtr& factor : term.factors) {
-      if (factor->kind == Symbol::Kind::floor_div) {
-        part = part * floor_div(substituted(factor->args[0], sizes), factor->args[1]);
-      } else {
-        const auto given = sizes.find(factor->name);
-        part = part * (given == sizes.end() ? Polynomial::make(*factor) : Dim(given->second));
-      }
-    }
-    sum = sum + part;
-  }
-  return sum;
-}
-
 Dim fixed(const Dim& declared, const Sizes& sizes) {
   const Symbol* symbol = as_symbol(declared);
   if (!symbol || symbol->kind != Symbol::Kind::named) return declared;
@@ -82,7 +65,9 @@ Dim fixed(const Dim& declared, const Sizes& sizes) {
   const Dim expression = as_expression(declared);
   if (!mentions(expression, [&](const Symbol& part) { return sizes.contains(part.name); }))
     return declared;
-  const Dim result = substituted(expression, sizes);
+  const Dim result = substitute(expression, [&](const Symbol& part) {
+    return sizes.contains(part.name) ? Dim(sizes.at(part.name)) : Polynomial::make(part);
+  });
   if (result.value() && *result.value() < 0)
     throw Error(text("the dimension {} would be {}", quote(symbol->name), result));
   return result.value() ? result : Dim::named(to_string(result));
