@@ -14,6 +14,10 @@ constexpr uint64_t kRunBytes = 512;
 constexpr uint64_t kBandBytes = 4 << 20;
 // A system call costs about as much as copying this many bytes.
 constexpr uint64_t kCallBytes = 4 << 10;
+// Threads read at the same time but write one at a time, so tiles are tall and narrow: short reads
+// cost less than short writes.
+constexpr uint64_t kTileBytes = 32 << 20;
+constexpr uint64_t kNarrowestTileBytes = 2 << 10;
 
 /// Part of one matrix of the source.
 struct Tile {
@@ -123,19 +127,18 @@ class Transposed final : public Storage {
     }
   }
 
-  // One pass over a matrix of any size: tiles are wide enough to be read cheaply, and each of
-  // their columns is written where it belongs.
+  // Takes a matrix of any size a tile at a time, and writes each column of it where it belongs.
   void scatter(uint64_t matrix, SeekableSink& sink) const {
-    const uint64_t least_width = std::max<uint64_t>(kCallBytes / cell_, 1);
-    const uint64_t width = std::min(columns_, std::max(least_width, kStripBytes / line_bytes_));
-    const uint64_t height = std::clamp<uint64_t>(kStripBytes / (width * cell_), 1, rows_);
+    const uint64_t least_width = std::max<uint64_t>(kNarrowestTileBytes / cell_, 1);
+    const uint64_t width = std::min(columns_, std::max(least_width, kTileBytes / line_bytes_));
+    const uint64_t height = std::clamp<uint64_t>(kTileBytes / (width * cell_), 1, rows_);
     const uint64_t start = sink.position();
-    const auto out = scratch(width * height * cell_);
+    char* out = sink.workspace(width * height * cell_);
     for (uint64_t left = 0; left < columns_; left += width) {
       for (uint64_t top = 0; top < rows_; top += height) {
         const Tile tile{matrix, top, std::min(height, rows_ - top), left,
                         std::min(width, columns_ - left)};
-        read_tile(tile, out.get());
+        read_tile(tile, out);
         const uint64_t together = tile.height == rows_ ? tile.width : 1;
         for (uint64_t column = 0; column < tile.width; column += together) {
           sink.seek(start + (left + column) * line_bytes_ + top * cell_);

@@ -101,9 +101,9 @@ TEST(Recipes, TransposeEveryCellSizeWithRaggedEdges) {
       expect_transposes(random_tensor(dtype, shape), {1, 0});
 }
 
-// Wide cells make these larger than a strip, and yet quick to check.
+// Wide cells make these larger than a strip or a tile, and yet quick to check.
 TEST(Recipes, TransposeMatricesLargerThanAStrip) {
-  for (const Ints& shape : {Ints{5000, 5, 1000}, Ints{30, 700, 1000}, Ints{3, 2, 3'000'000}}) {
+  for (const Ints& shape : {Ints{17'000, 3, 1000}, Ints{50, 700, 1000}, Ints{3, 2, 3'000'000}}) {
     const Tensor source = random_tensor(DType::uint8, shape);
     const std::string bytes = source.bytes();
     expect_bytes(source.transposed({1, 0, 2}), tabulate({shape[1], shape[0]}, [&](const Ints& at) {
