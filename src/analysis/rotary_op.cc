@@ -43,6 +43,8 @@ std::optional<TableRotation> read_table_rotation(Analysis& analysis, const Node&
     result.cos = cos->input(0);
     result.sin = sin->input(0);
     result.positions = cos->input(1);
+    // Kernels take two tables of one shape.
+    if (analysis.type(result.cos).shape != analysis.type(result.sin).shape) return std::nullopt;
   }
   for (const Value* table : {result.cos, result.sin}) {
     const Shape* shape = analysis.shape(table);

@@ -27,6 +27,20 @@ Type recordable(Type type) {
   return type;
 }
 
+// ONNX's inference stops at an operator that it does not know, unless its types are recorded.
+void declare(Value& value, const Type& type) {
+  Graph& graph = value.graph();
+  if (value.listed_at || type.dtype == DType::undefined || is_in_function(graph)) return;
+  if (!value.is_output()) {
+    value.declared = {recordable(type)};
+    value.listed_at = UINT32_MAX;
+  }
+  // The outputs of a nested graph may be without a type.
+  for (const Use& use : value.uses())
+    if (use.node == &graph.sink() && graph.output_declarations[use.slot].type == Type{})
+      graph.output_declarations[use.slot].type = recordable(type);
+}
+
 void import_domain(Opsets& opsets, std::string_view domain) {
   if (opsets.version(domain) == 0) opsets.imports.push_back({std::string(domain), 1});
 }
@@ -244,14 +258,8 @@ void Commit::name_new_parts(const std::string& site) {
       Value* output = node->output(slot);
       if (!output) continue;
       if (output->name.empty()) output->name = names.for_value(hint + "_output");
-      // ONNX's inference stops at an operator that it does not know, unless its types are recorded.
-      const Type& type = engine_.analysis().type(output);
-      const bool foreign = !node->op().domain.empty() || find_runtime_op(*node);
-      if (foreign && !output->listed_at && !output->is_output() && type.dtype != DType::undefined &&
-          !is_in_function(graph_)) {
-        output->declared = {recordable(type)};
-        output->listed_at = UINT32_MAX;
-      }
+      if (!node->op().domain.empty() || find_runtime_op(*node))
+        declare(*output, engine_.analysis().type(output));
     }
   }
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/flags.h"
 #include "analysis/runtime_ops.h"
 #include "analysis/schema.h"
 #include "graft/observer.h"
@@ -152,6 +153,7 @@ Outcome Engine::attempt(Match& match, const Rewrite& rewrite, const Rule* rule,
                         const std::vector<Match::Binding>& bindings) {
   if (settings_.observer) settings_.observer->checkpoint();
   GRAFT_TRY(check_opset(match.root()));
+  GRAFT_TRY(check_flags(analysis()));
   Edit edit(*this, const_cast<Node&>(match.root()));
   GRAFT_TRY(rewrite(match, edit));
   Commit commit(edit);

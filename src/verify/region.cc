@@ -191,17 +191,37 @@ void collect(const std::unordered_set<const Node*>& inside, Region::Side& side,
   }
 }
 
+/// What the model's inputs say about sizes.
+struct Context {
+  std::set<std::string> symbols;
+  /// Those that tell which symbol is the batch, the new tokens, the past and the total.
+  Inputs inputs;
+
+  explicit Context(const Model& model) {
+    std::set<std::string> covered;
+    for (const Value* input : model.graph().inputs()) {
+      bool tells_more = false;
+      for (const Dim& size : input->declared.type.shape.value_or(Shape())) {
+        tells_more = (!size.value() && covered.insert(to_string(size)).second) || tells_more;
+        if (const Symbol* symbol = as_symbol(size);
+            symbol && symbol->name.find_first_of("{}") == std::string::npos)
+          symbols.insert(symbol->name);
+      }
+      if (tells_more && !input->initializer()) inputs.push_back(input);
+    }
+  }
+
+  static const Context& of(Analysis& analysis) {
+    auto& known = analysis.cached<std::optional<Context>>();
+    return known ? *known : known.emplace(analysis.model());
+  }
+};
+
 // Spells sizes so that they can be worked out from those of the model's inputs. Any other symbol
 // is numbered, which keeps a layer's own names out of the key.
 class SizeSpeller {
  public:
-  explicit SizeSpeller(const Model& model) {
-    for (const Value* input : model.graph().inputs())
-      for (const Dim& size : input->declared.type.shape.value_or(Shape()))
-        if (const Symbol* symbol = as_symbol(size);
-            symbol && symbol->name.find_first_of("{}") == std::string::npos)
-          declared_.insert(symbol->name);
-  }
+  explicit SizeSpeller(const Context& context) : declared_(context.symbols) {}
 
   Type respelled(Type type) {
     for (size_t axis = 0; type.shape && axis < type.shape->size(); ++axis) {
@@ -241,7 +261,7 @@ class SizeSpeller {
     return join(terms, "+");
   }
 
-  std::set<std::string> declared_;
+  const std::set<std::string>& declared_;
   std::map<std::string, size_t> numbers_;
 };
 
@@ -293,20 +313,6 @@ bool RegionCutter::is_activation(const Value* value, Analysis& analysis) {
   return activations_[value];
 }
 
-// The inputs that tell which symbol is the batch, the new tokens, the past and the total.
-void RegionCutter::add_context(Region& region) const {
-  const auto is_symbolic = [](const Dim& size) { return !size.value(); };
-  std::set<std::string> covered;
-  for (const Value* input : model_.graph().inputs()) {
-    const Type& type = input->declared.type;
-    bool tells_more = false;
-    for (const Dim& size : type.shape.value_or(Shape()))
-      tells_more = (is_symbolic(size) && covered.insert(to_string(size)).second) || tells_more;
-    if (tells_more && !input->initializer() && std::ranges::count(region.inputs, input) == 0)
-      region.inputs.push_back(input);
-  }
-}
-
 Region RegionCutter::cut(const StagedRewrite& rewrite) {
   Region region;
   for (const auto& [original, replacement] : rewrite.replacements) {
@@ -318,9 +324,12 @@ Region RegionCutter::cut(const StagedRewrite& rewrite) {
   if (!inside) return {.obstacle = text("it reaches over more than {} nodes", kMostNodes)};
   collect(*inside, region.before, region.inputs);
   collect(*inside, region.after, region.inputs);
-  if (!region.inputs.empty()) add_context(region);
+  const Context& context = Context::of(rewrite.analysis);
+  for (const Value* input : context.inputs)
+    if (!region.inputs.empty() && std::ranges::count(region.inputs, input) == 0)
+      region.inputs.push_back(input);
 
-  SizeSpeller speller(model_);
+  SizeSpeller speller(context);
   for (const auto* values : {&region.inputs, &region.before.outputs})
     for (const Value* value : *values)
       region.types.push_back(speller.respelled(rewrite.analysis.type(value)));

@@ -37,17 +37,12 @@ struct Region {
 /// them. Masks, positions and tables are followed back to the model's inputs and constants.
 class RegionCutter {
  public:
-  explicit RegionCutter(const Model& model) : model_(model) {}
-
   Region cut(const StagedRewrite& rewrite);
 
   /// Whether `value` holds floats that come from a float input or have been through weights.
   bool is_activation(const Value* value, Analysis& analysis);
 
  private:
-  void add_context(Region& region) const;
-
-  const Model& model_;
   std::unordered_map<const Value*, bool> activations_;
 };
 

@@ -35,7 +35,7 @@ std::string subject_of(const Check& check) {
 }  // namespace
 
 Verifier::Verifier(const Model& original, std::string python, std::string provider)
-    : judge_(std::move(python), std::move(provider)), cutter_(original), checks_(1) {
+    : judge_(std::move(python), std::move(provider)), checks_(1) {
   const uint64_t bytes = weight_bytes(original);
   is_small_ = bytes <= kLargestWholeModel;
   if (is_small_) {

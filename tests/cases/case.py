@@ -1,11 +1,15 @@
 """Reads a case file. The format is in README.md beside this file."""
 
+import copy
 import re
 import shlex
+from pathlib import Path
 
 import numpy as np
 import onnx
+from support import all_nodes
 
+CASES = sorted(Path(__file__).parent.glob("*/*.onnxtxt"))
 KEYS = {"why", "surgeons", "flags", "dims", "weights", "feeds", "declines", "remarks", "fails"}
 KEYS |= {"judge", "not_run", "once"}
 RESULT = "# result:\n"
@@ -37,6 +41,26 @@ def random_tensor(value, sizes, rng):
     if dtype.kind in "iub":
         return np.asarray(rng.integers(256 if dtype == np.uint8 else 2, size=shape), dtype)
     return np.asarray(rng.standard_normal(shape)).astype(dtype)
+
+
+def check_model(model, full):
+    """ONNX Runtime keeps a few operators in the default domain, where the checker refuses them."""
+    model = copy.deepcopy(model)
+    opset = next((entry.version for entry in model.opset_import if not entry.domain), 0)
+    foreign = {"SimplifiedLayerNormalization", *(["LayerNormalization"] if opset < 17 else [])}
+    for node in all_nodes(model):
+        if not node.domain and node.op_type in foreign:
+            node.domain = "runtime"
+    model.opset_import.add(domain="runtime", version=1)
+    onnx.checker.check_model(model, full_check=full)
+
+
+def passes_checker(model, full):
+    try:
+        check_model(model, full)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True
 
 
 class Case:
@@ -72,7 +96,7 @@ class Case:
             model.graph.input.remove(value)
         return model
 
-    def feed_sets(self, *models):
+    def feed_sets(self, *models, skip_absent=False):
         """For each group of sizes, feeds for the inputs of all these models."""
         inputs = {v.name: v for model in reversed(models) for v in model.graph.input}
         defaults = {t.name for t in models[0].graph.initializer}
@@ -85,6 +109,8 @@ class Case:
             scope = {"np": np, "rng": rng, "padded": padded, "positions": positions, **sizes}
             for line in self.all("feeds"):
                 name, expression = (part.strip() for part in line.split("=", 1))
+                if name not in inputs and skip_absent:
+                    continue
                 dtype = onnx.helper.tensor_dtype_to_np_dtype(
                     inputs[name].type.tensor_type.elem_type
                 )

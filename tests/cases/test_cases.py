@@ -1,46 +1,22 @@
-import copy
 import functools
 import json
-from pathlib import Path
 
 import onnx
 import onnx.reference
 import pytest
-from case import Case
+from case import CASES, Case, check_model, passes_checker
 from render import render
-from support import all_nodes, apply, assert_same, graft, run
-
-HERE = Path(__file__).parent
-PATHS = sorted(HERE.glob("*/*.onnxtxt"))
+from support import apply, assert_same, graft, run
 
 # The engine's own checks, which any surgeon can meet.
 ENGINE_CODES = {"crosses-graphs", "cycle", "dtype", "extra-input", "extra-output", "graph-output"}
 ENGINE_CODES |= {"no-kernel", "not-exact", "opset", "type-mismatch", "unknown-attribute"}
+ENGINE_CODES |= {"unclear-flag"}
 
 
 @functools.cache
 def surgeons():
     return {s["name"]: s for s in json.loads(graft("list", "--json").stdout)["surgeons"]}
-
-
-def check_model(model, full):
-    """ONNX Runtime keeps a few operators in the default domain, where the checker refuses them."""
-    model = copy.deepcopy(model)
-    opset = next((entry.version for entry in model.opset_import if not entry.domain), 0)
-    foreign = {"SimplifiedLayerNormalization", *(["LayerNormalization"] if opset < 17 else [])}
-    for node in all_nodes(model):
-        if not node.domain and node.op_type in foreign:
-            node.domain = "runtime"
-    model.opset_import.add(domain="runtime", version=1)
-    onnx.checker.check_model(model, full_check=full)
-
-
-def passes_checker(model, full):
-    try:
-        check_model(model, full)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
-        return False
-    return True
 
 
 def check_report(case, report):
@@ -70,7 +46,7 @@ def compare_numbers(case, before, after):
         assert_same(expected, actual, feeds.get("attention_mask"))
 
 
-@pytest.mark.parametrize("path", PATHS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.parametrize("path", CASES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_case(path, tmp_path, request):
     case = Case(path)
     before = case.model()
@@ -105,7 +81,7 @@ def test_case(path, tmp_path, request):
 
 @pytest.mark.parametrize("name", surgeons())
 def test_surgeon_has_an_example_and_a_case_for_each_decline(name):
-    cases = [Case(path) for path in PATHS if path.parent.name == name]
+    cases = [Case(path) for path in CASES if path.parent.name == name]
     assert any(case.path.stem == "example" and case.result for case in cases)
     covered = {line.split()[0] for case in cases for line in case.all("declines")}
     assert set(surgeons()[name]["declines"]) <= covered

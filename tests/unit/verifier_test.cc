@@ -98,9 +98,9 @@ std::unique_ptr<Model> with_large_transposition() {
 
 class KeyCollector final : public Observer {
  public:
-  void before_surgery(const Model& model) override { cutter_.emplace(model); }
+  void before_surgery(const Model& /*model*/) override {}
   void before_rewrite(const StagedRewrite& rewrite) override {
-    const Region region = cutter_->cut(rewrite);
+    const Region region = cutter_.cut(rewrite);
     keys.insert(structural_key(region));
     most_nodes = std::max(most_nodes, region.before.nodes.size());
   }
@@ -110,7 +110,7 @@ class KeyCollector final : public Observer {
   size_t most_nodes = 0;
 
  private:
-  std::optional<RegionCutter> cutter_;
+  RegionCutter cutter_;
 };
 
 class Verification : public testing::Test {

@@ -72,18 +72,22 @@ Outcome fix_tables(Rewriter& rewriter, Node& choice) {
     redirect_uses(old, *table);
   }
   erase_unused({choice.output(0)});
-  rewriter.changed();
   return Outcome::ok();
 }
 
 void run(Rewriter& rewriter) {
+  size_t fixed = 0;
   for (Node* node : rewriter.model().graph().nodes()) {
     if (!node->is("If") || node->output_count() != 2 || role_of(node->output(0)).empty() ||
         role_of(node->output(1)).empty())
       continue;
-    if (const Outcome outcome = fix_tables(rewriter, *node); !outcome)
+    if (const Outcome outcome = fix_tables(rewriter, *node)) {
+      ++fixed;
+    } else {
       rewriter.decline(*node, outcome);
+    }
   }
+  rewriter.changed(fixed);
 }
 
 }  // namespace

@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "analysis/analysis.h"
 #include "analysis/runtime_ops.h"
 #include "graft/surgeon.h"
 #include "ir/symbolic.h"
@@ -20,14 +23,22 @@ const Value* positions_from_lengths(Edit& edit, const Node& attention) {
   return edit.op("Add", {first, edit.op("Range", {zero, count, one})});
 }
 
+// Looked for once, since a model has two inputs for each layer.
+struct PositionInput {
+  std::optional<const Value*> value;
+};
+
 const Value* position_input(Match& m) {
-  const Graph& graph = m.root().graph();
-  if (is_in_function(graph)) return nullptr;
-  for (const Value* input : graph.model().graph().inputs())
-    if (input->name == "position_ids" && m.dtype(input) == DType::int64 &&
-        m.prove_shape(input, "[B, S]"))
-      return input;
-  return nullptr;
+  if (is_in_function(m.root().graph())) return nullptr;
+  std::optional<const Value*>& known = m.analysis().cached<PositionInput>().value;
+  if (!known) {
+    const std::vector<Value*>& inputs = m.analysis().model().graph().inputs();
+    const auto found = std::ranges::find(inputs, "position_ids", &Value::name);
+    known = found == inputs.end() ? nullptr : *found;
+  }
+  const Value* input = *known;
+  return input && m.dtype(input) == DType::int64 && m.prove_shape(input, "[B, S]") ? input
+                                                                                   : nullptr;
 }
 
 const Value* choose_positions(Match& m, Edit& edit) {

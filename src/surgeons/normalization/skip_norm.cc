@@ -41,6 +41,9 @@ Rule skip_norm_rule(OpId norm_op, OpId fused_op) {
     if (const int64_t stash = old.int_or("stash_type", 1); stash != 1)
       return m.decline("stash-type", "{} computes in {}, and the kernel in float", old,
                        static_cast<DType>(stash));
+    const float epsilon = old.float_or("epsilon", 1e-5F);
+    if (!(epsilon >= 0))
+      return m.decline("epsilon", "the kernel refuses an epsilon of {}", epsilon);
     GRAFT_TRY(m.prove_dtype(data, {DType::float32, DType::float16, DType::bfloat16}));
     GRAFT_TRY(m.prove_last_axis(old.int_or("axis", -1), sum));
     GRAFT_TRY(prove_kernel_shapes(m, data, skip));
@@ -54,8 +57,7 @@ Rule skip_norm_rule(OpId norm_op, OpId fused_op) {
     // The defaults for epsilon differ, so it is always written.
     const bool sum_is_needed = m[sum]->uses().size() > 1;
     const Node& fused = edit.node(fused_op, {m[data], m[skip], m[gamma], m[beta]},
-                                  {{"epsilon", old.float_or("epsilon", 1e-5F)}},
-                                  {true, false, false, sum_is_needed});
+                                  {{"epsilon", epsilon}}, {true, false, false, sum_is_needed});
     if (sum_is_needed) GRAFT_TRY(edit.replace(m[sum], fused.output(skip_norm::kSumOutput)));
     return edit.replace(old, fused);
   };
@@ -63,9 +65,9 @@ Rule skip_norm_rule(OpId norm_op, OpId fused_op) {
 }
 
 std::vector<std::string> skip_norm_declines() {
-  return {"axis",           "dtype",         "extra-output",
-          "shape-mismatch", "stash-type",    "unknown-attribute",
-          "unproven",       "broadcast-skip"};
+  return {"axis",           "dtype",          "extra-output",
+          "shape-mismatch", "stash-type",     "unknown-attribute",
+          "unproven",       "broadcast-skip", "epsilon"};
 }
 
 }  // namespace
