@@ -28,17 +28,23 @@ Type recordable(Type type) {
 }
 
 // ONNX's inference stops at an operator that it does not know, unless its types are recorded.
-void declare(Value& value, const Type& type) {
+void list_type(Value& value, const Type& type) {
+  if (value.listed_at || value.is_output()) return;
+  value.declared = {recordable(type)};
+  value.listed_at = UINT32_MAX;
+}
+
+// A nested graph may leave its outputs without a type, but the checker wants to find one in both
+// branches of an `If` or in neither.
+void declare_nested_output(Value& value, DType dtype) {
   Graph& graph = value.graph();
-  if (value.listed_at || type.dtype == DType::undefined || is_in_function(graph)) return;
-  if (!value.is_output()) {
-    value.declared = {recordable(type)};
-    value.listed_at = UINT32_MAX;
-  }
-  // The outputs of a nested graph may be without a type.
-  for (const Use& use : value.uses())
-    if (use.node == &graph.sink() && graph.output_declarations[use.slot].type == Type{})
-      graph.output_declarations[use.slot].type = recordable(type);
+  if (!graph.parent() || !value.is_output()) return;
+  const auto fellows = graph.parent()->is("If") ? graph.parent()->subgraphs() : std::vector{&graph};
+  for (const auto& [reader, slot] : value.uses())
+    for (Graph* fellow : fellows)
+      if (reader == &graph.sink() && slot < fellow->output_declarations.size() &&
+          fellow->output_declarations[slot].type == Type{})
+        fellow->output_declarations[slot].type.dtype = dtype;
 }
 
 void import_domain(Opsets& opsets, std::string_view domain) {
@@ -258,8 +264,10 @@ void Commit::name_new_parts(const std::string& site) {
       Value* output = node->output(slot);
       if (!output) continue;
       if (output->name.empty()) output->name = names.for_value(hint + "_output");
-      if (!node->op().domain.empty() || find_runtime_op(*node))
-        declare(*output, engine_.analysis().type(output));
+      const Type& type = engine_.analysis().type(output);
+      if (type.dtype == DType::undefined || is_in_function(graph_)) continue;
+      if (!node->op().domain.empty() || find_runtime_op(*node)) list_type(*output, type);
+      declare_nested_output(*output, type.dtype);
     }
   }
 }

@@ -207,7 +207,8 @@ class Mutator:
                 value.type.tensor_type.elem_type = code
         for tensor in self._tensors():
             if tensor.data_type == TensorProto.FLOAT:
-                array = numpy_helper.to_array(tensor).clip(np.finfo(dtype).min, np.finfo(dtype).max)
+                array, limits = numpy_helper.to_array(tensor), np.finfo(dtype)
+                array = np.where(np.isinf(array), array, array.clip(limits.min, limits.max))
                 tensor.CopyFrom(numpy_helper.from_array(array.astype(dtype), tensor.name))
         for held in (a for node in all_nodes(self._model) for a in node.attribute):
             if held.name == "to" and held.i == TensorProto.FLOAT:

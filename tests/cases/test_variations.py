@@ -20,7 +20,7 @@ TRIES = int(os.environ.get("GRAFT_EXAMPLES", "3"))
 SEED = os.environ.get("GRAFT_SEED", "")
 
 # Conditions that a change to the model can break, whatever the feeds.
-ASSUMED_OF_THE_MODEL = {"no-ties", "one-rope-table"}
+ASSUMED_OF_THE_MODEL = {"batch-of-one", "no-ties", "one-rope-table"}
 
 
 def outputs_apart(model, feed_sets):
@@ -64,13 +64,25 @@ def valid_variation(case, seed):
     model.graph.ClearField("value_info")
     for value in model.graph.output:
         value.ClearField("type")
-    expected = outputs_apart(model, case.feed_sets(model, skip_absent=True))
+    feed_sets = list(case.feed_sets(model, skip_absent=True))
+    ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in model.graph.input}
+    if any(ranks[name] == 0 < array.ndim for name, array in feed_sets[0].items()):
+        return None  # The runtime lets anything be fed to a scalar.
+    expected = outputs_apart(model, feed_sets)
     if not expected:
         return None
     declare_outputs(model, expected[0])
     arrays = [np.asarray(array) for outputs in expected for array in outputs.values()]
     finite = all(array.dtype.kind != "f" or np.isfinite(array).all() for array in arrays)
     return (model, changes) if finite and passes_checker(model, full=True) else None
+
+
+def at_precision_of(model, outputs):
+    """Casting a result to float64 makes it no more precise than what it was computed from."""
+    types = [value.type.tensor_type.elem_type for value in model.graph.input]
+    if onnx.TensorProto.DOUBLE in types:
+        return outputs
+    return {n: a.astype("f") if a.dtype == np.float64 else a for n, a in outputs.items()}
 
 
 def may_refuse(folder):
@@ -106,9 +118,11 @@ def check_variation(case, before, changes, folder):
             got = {name: got[name] for name in want}
         mask = feeds.get("attention_mask")
         if mask is not None:
-            original = {value.name for value in case.model().graph.output}
-            want, got = ({n: a for n, a in side.items() if n in original} for side in (want, got))
-        assert_same(want, got, mask)
+            # Only of these outputs is it known which positions are padding.
+            names = {value.name for value in case.model().graph.output}
+            names = [n for n in want if n in names and want[n].shape[:1] == mask.shape[:1]]
+            want, got = ({name: side[name] for name in names} for side in (want, got))
+        assert_same(*(at_precision_of(before, side) for side in (want, got)), mask)
 
 
 def can_vary(case):

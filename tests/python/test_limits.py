@@ -48,6 +48,20 @@ def test_a_constant_too_large_to_fold(tmp_path, huge):
     assert len(bare(tmp_path / "m.onnx").graph.node) == 2
 
 
+def test_running_out_of_memory_is_an_error(tmp_path):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (128 << 20, 128 << 20))
+
+    # Serialized messages merge, so this is a graph of three million nodes.
+    node = onnx.ModelProto(graph=onnx.GraphProto(node=[onnx.NodeProto(op_type="Nothing")]))
+    model = onnx.parser.parse_model(f"<ir_version: 10, {OPSETS}> g (float x) => (float x) {{}}")
+    source = tmp_path / "m.onnx"
+    source.write_bytes(model.SerializeToString() + node.SerializeToString() * 3_000_000)
+    done = graft("apply", source, "-o", tmp_path / "out.onnx", status=1, preexec_fn=cap)
+    assert "out of memory" in done.stderr
+    assert list(tmp_path.iterdir()) == [source]
+
+
 def test_a_constant_that_doubles_at_every_node(tmp_path):
     nodes = " ".join(f"c{i + 1} = Concat<axis = 0>(c{i}, c{i})" for i in range(80))
     source = f"g () => (float[N] y) <float[1] c0 = {{1}}> {{ {nodes} y = Neg(c80) }}"

@@ -307,7 +307,8 @@ def test_graphs_nested_to_the_limit(tmp_path, name):
     assert run(tmp_path / "m.onnx", feeds)["y0"].tolist() == [-1, -1]
 
 
-def test_a_long_chain_on_a_small_stack(tmp_path):
+@pytest.mark.parametrize("flags", ["--surgeons RemoveDeadCode", "--execution_provider cpu"])
+def test_a_long_chain_on_a_small_stack(tmp_path, flags):
     """With 10 bytes of stack for each node, any recursion over the graph would overflow."""
     length = 50_000
     model = model_of([], [info("0")], [info(str(length))])
@@ -318,5 +319,5 @@ def test_a_long_chain_on_a_small_stack(tmp_path):
         resource.setrlimit(resource.RLIMIT_STACK, (512 << 10, 512 << 10))
 
     source = save(model, tmp_path / "m.onnx")
-    graft("apply", source, "-o", source, "--surgeons", "RemoveDeadCode", preexec_fn=limit)
+    graft("apply", source, "-o", source, *flags.split(), preexec_fn=limit)
     assert [n.input[0] for n in bare(source).graph.node] == [str(i) for i in range(length)]

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <random>
+#include <utility>
 
 #include "graft/model.h"
 
@@ -45,6 +46,31 @@ TEST(GraphOrder, InsertionsAmongTheLatest) {
   std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): repeatable.
   expect_labels_stay_ordered(
       [&](auto& made) -> Node& { return *made[made.size() - 1 - random() % 2]; });
+}
+
+TEST(GraphOrder, TheListOfNodesFollowsEveryChange) {
+  Model model;
+  Graph& graph = model.graph();
+  const auto expect_nodes = [&](const std::vector<Node*>& nodes) {
+    EXPECT_EQ(std::as_const(graph).nodes(), std::vector<const Node*>(nodes.begin(), nodes.end()));
+    EXPECT_EQ(graph.nodes(), nodes);
+  };
+  Node* a = graph.make_node("Relu");
+  Node* b = graph.make_node("If");
+  graph.insert_before(graph.sink(), *a);
+  expect_nodes({a});
+  graph.insert_before(graph.sink(), *b);
+  expect_nodes({a, b});
+  graph.insert_before(*a, *b);
+  expect_nodes({b, a});
+
+  EXPECT_TRUE(graph.subgraphs().empty());
+  Graph* branch = model.make_graph(model.opsets, b);
+  b->attributes.push_back({"then_branch", branch});
+  EXPECT_EQ(graph.subgraphs(), std::vector{branch});
+  Graph::erase(*b);
+  expect_nodes({a});
+  EXPECT_TRUE(graph.subgraphs().empty());
 }
 
 }  // namespace

@@ -99,6 +99,9 @@ Outcome fuse(Match& m, Edit& edit) {
   GRAFT_TRY(read_attention(m.analysis(), m.root(), attention));
   const bool standard = m.opset() >= kAttentionOpset;
   GRAFT_TRY(raising::prove_available(m, "Attention", kAttentionOpset));
+  // The operators hold their scale in float, which would cost a float64 result half its digits.
+  GRAFT_TRY(
+      m.prove_dtype(attention.query.value, {DType::float32, DType::float16, DType::bfloat16}));
   GRAFT_TRY(m.prove_same_dtype(attention.key.value, attention.query.value));
   GRAFT_TRY(m.prove_same_dtype(attention.value.value, attention.query.value));
   if (!(*attention.scale > 0))
