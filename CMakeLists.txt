@@ -5,7 +5,7 @@ option(GRAFT_TESTS "Build the unit tests" OFF)
 option(GRAFT_QUICK "Leave graft's own code unoptimised, for short edit cycles" OFF)
 option(GRAFT_WERROR "Treat warnings as errors" OFF)
 set(GRAFT_SANITIZE "" CACHE STRING "Sanitizers for graft's own code, such as address,undefined")
-option(GRAFT_STANDALONE "Link protobuf and fmt into the command, for a wheel to give to others" OFF)
+option(GRAFT_STANDALONE "Link its libraries into the command, for a wheel to give to others" OFF)
 include(CMakeDependentOption)
 cmake_dependent_option(GRAFT_BINDINGS "Build the Python module" ON "GRAFT_TESTS OR SKBUILD;NOT GRAFT_SANITIZE" OFF)
 

@@ -8,20 +8,29 @@ function(graft_missing what)
   message(FATAL_ERROR "graft needs ${what}. On Debian or Ubuntu, run:\n  ${GRAFT_INSTALL_HINT}")
 endfunction()
 
-# FetchContent's own failure cannot be caught, so the repository is probed first. Further arguments
-# go to FetchContent_Declare.
-function(graft_fetch name repository tag)
+# Sets <name>_SOURCE_DIR, unless the repository cannot be reached. That is probed first, since
+# FetchContent's own failure cannot be caught. Further arguments go to FetchContent_Declare.
+function(graft_try_fetch name repository tag)
   find_package(Git QUIET)
   set(url "https://github.com/${repository}.git")
   execute_process(COMMAND "${GIT_EXECUTABLE}" ls-remote --exit-code "${url}" "${tag}"
                   RESULT_VARIABLE unreachable OUTPUT_QUIET ERROR_QUIET TIMEOUT 30)
+  set(${name}_SOURCE_DIR "" PARENT_SCOPE)
   if(unreachable)
-    graft_missing("${name}, which is not installed and could not be downloaded")
+    return()
   endif()
   FetchContent_Declare(${name} GIT_REPOSITORY "${url}" GIT_TAG "${tag}" GIT_SHALLOW ON ${ARGN})
   FetchContent_MakeAvailable(${name})
-  set(${name}_SOURCE_DIR "${${name}_SOURCE_DIR}" PARENT_SCOPE)
+  string(TOLOWER "${name}" lowercase)
+  set(${name}_SOURCE_DIR "${${lowercase}_SOURCE_DIR}" PARENT_SCOPE)
 endfunction()
+
+macro(graft_fetch name)
+  graft_try_fetch(${name} ${ARGN})
+  if(NOT ${name}_SOURCE_DIR)
+    graft_missing("${name}, which is not installed and could not be downloaded")
+  endif()
+endmacro()
 
 macro(graft_require name repository tag)
   find_package(${name} QUIET)

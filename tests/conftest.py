@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -10,6 +11,9 @@ os.environ["PATH"] = f"{BUILD / 'bin'}{os.pathsep}{os.environ['PATH']}"
 os.environ["PYTHONPATH"] = str(ROOT / "python")
 os.environ["GRAFT_PYTHON"] = sys.executable
 sys.path[:0] = [str(ROOT / "python"), str(ROOT / "tests"), str(ROOT / "scripts")]
+
+# A shell starts its background jobs with Ctrl-C ignored, and graft would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

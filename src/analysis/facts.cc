@@ -30,7 +30,8 @@ AxisSlice slice_axis(size_t axis, const Dim& size, const Dim& begin, const Dim& 
     return {axis, size.value() && first->value() ? min(*first, size) : *first,
             floor_div(span + (std::min(step, kUnbounded) - 1), std::min(step, kUnbounded)), step};
   }
-  if (!size.value() || !begin.value() || !end.value())
+  // Going backwards to the largest integer takes nothing in ONNX, and all in ONNX Runtime.
+  if (!size.value() || !begin.value() || !end.value() || end.value() >= kUnbounded)
     return {axis, Dim::blank(), Dim::blank(), step};
   const int64_t count = *size.value();
   if (count == 0) return {axis, 0, 0, step};

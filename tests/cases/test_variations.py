@@ -78,11 +78,14 @@ def valid_variation(case, seed):
 
 
 def at_precision_of(model, outputs):
-    """Casting a result to float64 makes it no more precise than what it was computed from."""
-    types = [value.type.tensor_type.elem_type for value in model.graph.input]
-    if onnx.TensorProto.DOUBLE in types:
-        return outputs
-    return {n: a.astype("f") if a.dtype == np.float64 else a for n, a in outputs.items()}
+    """Widening a result makes it no more precise than the inputs that it was computed from."""
+    codes = [value.type.tensor_type.elem_type for value in model.graph.input]
+    floats = [d for d in map(onnx.helper.tensor_dtype_to_np_dtype, codes) if d.kind == "f"]
+    widest = max(floats, default=np.dtype("float64"))
+    return {
+        name: array.astype(widest) if array.dtype.kind == "f" and array.dtype > widest else array
+        for name, array in outputs.items()
+    }
 
 
 def may_refuse(folder):
@@ -122,6 +125,7 @@ def check_variation(case, before, changes, folder):
             names = {value.name for value in case.model().graph.output}
             names = [n for n in want if n in names and want[n].shape[:1] == mask.shape[:1]]
             want, got = ({name: side[name] for name in names} for side in (want, got))
+        assert [array.dtype for array in got.values()] == [array.dtype for array in want.values()]
         assert_same(*(at_precision_of(before, side) for side in (want, got)), mask)
 
 

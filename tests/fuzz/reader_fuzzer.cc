@@ -45,7 +45,11 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   std::ofstream(file.path(), std::ios::binary) << bytes;
 
   const auto skipping = outcome([&] { return graft::read_model(file.path()); });
-  const auto whole = outcome([&] { return graft::parse_model(bytes, folder.path()); });
+  // Looking for duplicates makes protobuf parse the whole tree, with none of the reader's
+  // shortcuts.
+  const graft::ReadOptions as_a_tree{
+      .on_duplicate = [](const std::string& name, bool) { throw graft::Error(name); }};
+  const auto whole = outcome([&] { return graft::parse_model(bytes, folder.path(), as_a_tree); });
   if (skipping && skipping != whole) std::abort();
   return 0;
 }
