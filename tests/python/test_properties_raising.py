@@ -470,13 +470,15 @@ class ShapeDag(Builder):
     def move(self):
         x = self.data()
         rank, axis, count = self.rank(x), self.axis(x), self.pick(1, 2)
+        # The kernel joins an empty tensor of any rank, but a model that does so does not load.
+        fellow = self.value(lambda array: array.ndim == rank)
         parts = {"num_outputs": count} if self.opset >= 18 else {}
         self.pick(
             lambda: self.op("Transpose", x, perm=self.random.sample(range(rank), rank)),
             lambda: self.op("Unsqueeze", x, self.constant([self.axis(x, added=1)])),
             lambda: self.op("Squeeze", x, self.constant([axis])),
             lambda: self.op("Flatten", x, axis=axis),
-            lambda: self.op("Concat", x, *[self.pick(x, self.data())] * self.pick(0, 1), axis=axis),
+            lambda: self.op("Concat", x, *[self.pick(x, fellow)] * self.pick(0, 1), axis=axis),
             lambda: self.op("Split", x, axis=axis, outputs=count, **parts),
             lambda: self.op("Tile", x, self.constant([self.pick(1, 1, 2) for _ in range(rank)])),
             lambda: self.op("Gather", x, self.constant(self.pick(0, -1, [0, 0])), axis=axis),
