@@ -176,6 +176,9 @@ void infer_with_onnx(const NodeFacts& view, std::vector<Type>& outputs) {
     return;  // It throws for an input of unknown type too, so this is no verdict on the model.
   }
   for (size_t slot = 0; slot < outputs.size(); ++slot) outputs[slot] = context.output(slot);
+  // For a scalar, ONNX gives no row of indices and ONNX Runtime gives one.
+  if (view.node.is("NonZero") && view.shape(0) && view.shape(0)->empty())
+    outputs[0].shape = Shape{Dim::blank(), Dim::blank()};
 }
 
 }  // namespace graft

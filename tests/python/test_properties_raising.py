@@ -14,9 +14,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from hypothesis import HealthCheck, Phase, assume, given, settings
+from hypothesis import HealthCheck, Phase, assume, given, reject, settings
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from support import apply, assert_same, nodes_of, run, runtime
 
 F16, F32, F64, I32, I64 = map(np.dtype, ("float16", "float32", "float64", "int32", "int64"))
@@ -385,6 +386,9 @@ class ShapeDag(Builder):
         )
         operands = [self.arrays[name] for name in inputs]
         try:
+            # The kernel takes an empty part of any shape, and then leaves some of its result unset.
+            for parts in zip(*operands, strict=True) if op_type == "Concat" else []:
+                np.concatenate(parts, attributes["axis"])
             runs = run_alone(node, self.opset, list(zip(*operands, strict=True)))
         except Exception as error:  # ONNX Runtime's errors share no narrower base class.
             raise LookupError from error
@@ -470,15 +474,13 @@ class ShapeDag(Builder):
     def move(self):
         x = self.data()
         rank, axis, count = self.rank(x), self.axis(x), self.pick(1, 2)
-        # The kernel joins an empty tensor of any rank, but a model that does so does not load.
-        fellow = self.value(lambda array: array.ndim == rank)
         parts = {"num_outputs": count} if self.opset >= 18 else {}
         self.pick(
             lambda: self.op("Transpose", x, perm=self.random.sample(range(rank), rank)),
             lambda: self.op("Unsqueeze", x, self.constant([self.axis(x, added=1)])),
             lambda: self.op("Squeeze", x, self.constant([axis])),
             lambda: self.op("Flatten", x, axis=axis),
-            lambda: self.op("Concat", x, *[self.pick(x, fellow)] * self.pick(0, 1), axis=axis),
+            lambda: self.op("Concat", x, *[self.pick(x, self.data())] * self.pick(0, 1), axis=axis),
             lambda: self.op("Split", x, axis=axis, outputs=count, **parts),
             lambda: self.op("Tile", x, self.constant([self.pick(1, 1, 2) for _ in range(rank)])),
             lambda: self.op("Gather", x, self.constant(self.pick(0, -1, [0, 0])), axis=axis),
@@ -526,6 +528,9 @@ def test_clean_up_of_shape_operators(random):
     read = {name for node in dag.nodes for name in node.input}
     results = [n for node in dag.nodes for n in node.output if n not in read or dag.chance(0.05)]
     # Measuring each result puts what the analysis believes of its shape to the test.
-    before = dag.model(*results, *(dag.op("Shape", name) for name in results))
+    try:
+        before = dag.model(*results, *(dag.op("Shape", name) for name in results))
+    except Fail:
+        reject()  # Each node runs alone, but the runtime's shape inference refuses the whole.
     surgeons = [*random.sample(CLEAN_UP, 4), "RemoveNoOps", "DeduplicateInitializers"]
     check(dag, before, surgeons)
