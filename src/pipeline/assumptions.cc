@@ -1,6 +1,7 @@
 #include "pipeline/assumptions.h"
 
 #include <algorithm>
+#include <set>
 
 #include "graft/error.h"
 #include "pipeline/json_text.h"
@@ -30,21 +31,27 @@ Json read_entries(const Model& model) {
 }  // namespace
 
 void record_assumptions(Model& model, const std::vector<SurgeonReport>& surgeons) {
-  for (const SurgeonReport& surgeon : surgeons) {
-    for (const Remark& remark : surgeon.remarks) {
-      if (remark.fidelity == Fidelity::exact) continue;
-      Json entries = read_entries(model);
-      const Json entry = {{"surgeon", surgeon.name},
-                          {"fidelity", to_string(remark.fidelity)},
-                          {"code", remark.code},
-                          {"message", remark.message}};
-      if (std::find(entries.begin(), entries.end(), entry) == entries.end())
-        entries.push_back(entry);
-      auto stored = std::ranges::find(model.metadata, kKey, &Entry::first);
-      if (stored == model.metadata.end()) stored = model.metadata.insert(stored, {kKey, ""});
-      stored->second = entries.dump(-1, ' ', false, Json::error_handler_t::replace);
-    }
-  }
+  std::vector<Json> added;
+  for (const SurgeonReport& surgeon : surgeons)
+    for (const Remark& remark : surgeon.remarks)
+      if (remark.fidelity != Fidelity::exact)
+        added.push_back({{"surgeon", surgeon.name},
+                         {"fidelity", to_string(remark.fidelity)},
+                         {"code", remark.code},
+                         {"message", remark.message}});
+  if (added.empty()) return;
+
+  const auto dumped = [](const Json& json) {
+    return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  };
+  Json entries = read_entries(model);
+  std::set<std::string> known;
+  for (const Json& entry : entries) known.insert(dumped(entry));
+  for (Json& entry : added)
+    if (known.insert(dumped(entry)).second) entries.push_back(std::move(entry));
+  auto stored = std::ranges::find(model.metadata, kKey, &Entry::first);
+  if (stored == model.metadata.end()) stored = model.metadata.insert(stored, {kKey, ""});
+  stored->second = dumped(entries);
 }
 
 std::vector<SurgeonReport> recorded_assumptions(const Model& model) {
