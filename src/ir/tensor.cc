@@ -125,7 +125,7 @@ Tensor::Tensor(DType dtype, Ints shape, std::shared_ptr<const Storage> storage,
 
 Tensor Tensor::from_bytes(DType dtype, Ints shape, std::string bytes) {
   const uint64_t given = bytes.size();
-  Tensor tensor(dtype, std::move(shape), std::make_shared<Buffer>(std::move(bytes)));
+  Tensor tensor(dtype, std::move(shape), buffer_of(std::move(bytes)));
   if (given != tensor.byte_size())
     throw Error(
         text("{}{} needs {} bytes, not {}", dtype, tensor.shape(), tensor.byte_size(), given));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/randomness.h"
 #include "ir/storage.h"
 #include "ir/walk.h"
 #include "rewrite/engine.h"
@@ -24,8 +25,7 @@ std::string key_of(const Tensor& tensor) {
 
 // Empty if the node should not be shared.
 std::string key_of(OpId op, const Inputs& inputs, const Attributes& attributes) {
-  if (op.type.starts_with("Random") || op == "Bernoulli" || op == "Multinomial" || op == "Dropout")
-    return {};
+  if (may_be_random(op)) return {};
   std::string key = text("{}.{}(", op.domain, op.type);
   for (const Value* input : inputs) key += (input ? std::to_string(input->id()) : "") + ",";
   for (const auto& [name, value, reference, carried] : attributes) {

@@ -25,9 +25,4 @@ bool only_names_an_output(const Node& node) {
           (source.is_output() && std::ranges::any_of(source.uses(), returns)));
 }
 
-bool may_be_random(const Node& node) {
-  return node.op_type.starts_with("Random") || node.is("Bernoulli") || node.is("Multinomial") ||
-         node.is("Dropout");
-}
-
 }  // namespace graft::cleanup

@@ -17,7 +17,4 @@ bool is_stored(const Value& value);
 /// Whether the node is an `Identity` that a graph needs in order to return its input by that name.
 bool only_names_an_output(const Node& node);
 
-/// Whether two runs of the node may differ.
-bool may_be_random(const Node& node);
-
 }  // namespace graft::cleanup

@@ -2,13 +2,13 @@
 #include <array>
 #include <unordered_map>
 
+#include "analysis/randomness.h"
 #include "analysis/runtime_ops.h"
 #include "analysis/schema.h"
 #include "ir/storage.h"
 #include "ir/string_map.h"
 #include "ir/walk.h"
 #include "rewrite/sweep.h"
-#include "surgeons/cleanup/common.h"
 
 namespace graft::surgeons {
 namespace {
@@ -29,8 +29,7 @@ bool commutes(const Node& node) {
 
 // A runtime wants a DequantizeLinear for each reader, and an Identity may be naming an output.
 bool may_merge(const Node& node) {
-  if (cleanup::may_be_random(node) || node.is("DequantizeLinear") || node.is("Identity"))
-    return false;
+  if (may_be_random(node.op()) || node.is("DequantizeLinear") || node.is("Identity")) return false;
   return find_runtime_op(node.op()) ||
          (node.op().domain.empty() && is_standard(node.op(), node.graph().opsets()));
 }

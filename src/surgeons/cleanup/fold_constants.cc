@@ -3,6 +3,7 @@
 
 #include "analysis/analysis.h"
 #include "analysis/evaluate.h"
+#include "analysis/randomness.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
 #include "rewrite/sweep.h"
@@ -27,7 +28,7 @@ bool must_stay(const Node& node) {
     return is_in_function(node.graph()) || node.graph().model().ir_version < 4 ||
            node.output()->is_output();
   return !node.op().domain.empty() || node.is("DequantizeLinear") || node.is("QuantizeLinear") ||
-         cleanup::may_be_random(node) || cleanup::only_names_an_output(node) ||
+         may_be_random(node.op()) || cleanup::only_names_an_output(node) ||
          !node.subgraphs().empty() || has_attribute_references(node);
 }
 
