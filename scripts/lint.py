@@ -33,9 +33,24 @@ def with_own_headers(path: Path, found: set[Path]) -> set[Path]:
     return found
 
 
+def commands_by_file(build: Path) -> list[dict[str, str]]:
+    """The build compiles files in batches, where one can lean on the includes of another."""
+    commands = []
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        batch = Path(entry["file"])
+        members = INCLUDE.findall(batch.read_text()) if batch.parent.name == "Unity" else [batch]
+        commands += [
+            {**entry, "file": str(file), "command": entry["command"].replace(str(batch), str(file))}
+            for file in members
+        ]
+    return commands
+
+
 def tidy(sources: list[Path], build: Path, cache: Path) -> bool:
-    database = json.loads((build / "compile_commands.json").read_text())
+    database = commands_by_file(build)
     built = {Path(entry["file"]) for entry in database}
+    (build / "lint").mkdir(exist_ok=True)
+    (build / "lint/compile_commands.json").write_text(json.dumps(database))
     cache.mkdir(parents=True, exist_ok=True)
 
     def check(source: Path) -> bool:
@@ -44,7 +59,7 @@ def tidy(sources: list[Path], build: Path, cache: Path) -> bool:
         if stamp.exists():
             return True
         flags = (
-            ["-p", str(build)]
+            ["-p", str(build / "lint")]
             if source.resolve() in built
             else ["--", "-std=c++20", "-Iinclude", "-Isrc"]
         )

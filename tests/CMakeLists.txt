@@ -6,6 +6,7 @@ endif()
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cc)
 add_executable(graft_unit ${unit_sources})
 set_target_properties(graft_unit PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
+graft_compile_in_batches(graft_unit)
 target_include_directories(graft_unit PRIVATE ../src)
 target_link_libraries(graft_unit PRIVATE graft graft_options GTest::gtest_main)
 # Assertion macros are slow to optimise, and nothing is gained by it.

@@ -15,11 +15,6 @@ namespace graft {
 class Observer;
 class Registry;
 
-struct SurgeonRequest {
-  std::string name;
-  OptionTexts options = {};
-};
-
 /// Reads a list such as `A,B(padding=right)`. Throws `UsageError`.
 std::vector<SurgeonRequest> parse_surgeon_list(std::string_view list);
 

@@ -67,4 +67,10 @@ class Options {
 
 std::string to_string(OptionType type);
 
+/// A surgeon by name, with its options as they were written.
+struct SurgeonRequest {
+  std::string name;
+  OptionTexts options = {};
+};
+
 }  // namespace graft

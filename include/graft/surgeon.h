@@ -9,6 +9,7 @@
 #include "graft/match.h"
 #include "graft/options.h"
 #include "graft/pattern.h"
+#include "graft/surgeon_traits.h"
 
 namespace graft {
 
@@ -58,6 +59,7 @@ struct Surgeon {
   std::vector<Rule> rules = {};
   /// Runs once, after the rules.
   std::function<void(Rewriter&)> run = {};
+  SurgeonTraits traits = {};
 };
 
 /// The surgeons that can be asked for by name.

@@ -4,8 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "ir/numbers.h"
 #include "ir/symbolic.h"
+#include "tensor/numbers.h"
 
 namespace nb = nanobind;
 

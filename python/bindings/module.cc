@@ -13,9 +13,9 @@
 #include "graft/apply.h"
 #include "pipeline/catalog.h"
 #include "pipeline/overview.h"
+#include "pipeline/review.h"
+#include "pipeline/user_surgeons.h"
 #include "report/render.h"
-#include "rules/user_surgeons.h"
-#include "verify/review.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;

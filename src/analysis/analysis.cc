@@ -4,14 +4,14 @@
 #include <cctype>
 
 #include "analysis/contents.h"
-#include "analysis/evaluate.h"
-#include "analysis/schema.h"
 #include "analysis/shapes.h"
 #include "graft/text.h"
-#include "ir/numbers.h"
-#include "ir/storage.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
+#include "ops/evaluate.h"
+#include "ops/schema.h"
+#include "tensor/numbers.h"
+#include "tensor/storage.h"
 
 namespace graft {
 namespace {

@@ -8,7 +8,7 @@
 #include <typeindex>
 #include <vector>
 
-#include "analysis/facts.h"
+#include "ops/facts.h"
 
 namespace graft {
 

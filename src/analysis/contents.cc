@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analysis/evaluate.h"
 #include "ir/symbolic.h"
+#include "ops/evaluate.h"
 
 namespace graft {
 namespace {

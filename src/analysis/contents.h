@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "analysis/facts.h"
+#include "ops/facts.h"
 
 namespace graft {
 

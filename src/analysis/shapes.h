@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "analysis/facts.h"
+#include "ops/facts.h"
 
 namespace graft {
 

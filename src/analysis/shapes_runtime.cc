@@ -1,7 +1,7 @@
 // Shapes of ONNX Runtime's own operators.
-#include "analysis/runtime_ops.h"
 #include "analysis/shapes.h"
 #include "ir/symbolic.h"
+#include "ops/runtime_ops.h"
 
 namespace graft {
 namespace {

@@ -1,5 +1,6 @@
 #include <charconv>
 
+#include "base/strings.h"
 #include "cli/arguments.h"
 #include "cli/progress_bar.h"
 #include "cli/reporting.h"
@@ -7,7 +8,6 @@
 #include "graft/apply.h"
 #include "graft/error.h"
 #include "graft/text.h"
-#include "ir/strings.h"
 
 namespace graft::cli {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <CLI/CLI.hpp>
 
+#include "base/strings.h"
 #include "cli/python.h"
 #include "graft/error.h"
 #include "graft/text.h"
-#include "ir/strings.h"
 
 namespace graft::cli {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
 #include "cli/arguments.h"
-#include "ir/strings.h"
 #include "pipeline/overview.h"
 
 namespace graft::cli {

@@ -1,10 +1,10 @@
 #include <algorithm>
 
+#include "base/strings.h"
 #include "cli/arguments.h"
 #include "graft/surgeon.h"
-#include "ir/strings.h"
+#include "package/targets.h"
 #include "pipeline/catalog.h"
-#include "pipeline/targets.h"
 
 namespace graft::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include "cli/allocator.h"
 #include "cli/arguments.h"
 #include "graft/error.h"
-#include "io/cleanup.h"
+#include "platform/cleanup.h"
 
 namespace {
 

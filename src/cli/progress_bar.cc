@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/strings.h"
+#include "base/strings.h"
 
 namespace graft::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "ir/file.h"
+#include "platform/file.h"
 
 namespace graft::cli {
 

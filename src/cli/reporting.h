@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cli/arguments.h"
-#include "verify/review.h"
+#include "pipeline/review.h"
 
 namespace graft::cli {
 

@@ -5,7 +5,7 @@
 
 #include "cli/arguments.h"
 #include "graft/apply.h"
-#include "rules/user_surgeons.h"
+#include "pipeline/user_surgeons.h"
 
 namespace graft::cli {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/storage.h"
+#include "tensor/storage.h"
 
 namespace graft {
 

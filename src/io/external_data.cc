@@ -4,10 +4,10 @@
 #include <charconv>
 #include <filesystem>
 
+#include "base/strings.h"
 #include "graft/error.h"
 #include "graft/text.h"
 #include "io/other_formats.h"
-#include "ir/strings.h"
 
 namespace graft {
 namespace {

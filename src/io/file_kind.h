@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "ir/strings.h"
+#include "base/strings.h"
 
 namespace graft {
 

@@ -2,12 +2,12 @@
 #include <algorithm>
 #include <span>
 
+#include "base/string_map.h"
 #include "graft/error.h"
 #include "graft/text.h"
 #include "io/limits.h"
 #include "io/proto.h"
 #include "ir/calls.h"
-#include "ir/string_map.h"
 #include "ir/walk.h"
 
 // Moves a string out of a message. An empty one stays, so that its presence is carried.

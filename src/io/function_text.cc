@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
 #include "graft/text.h"
 #include "io/attribute_proto.h"
-#include "ir/strings.h"
 
 namespace graft {
 namespace {
@@ -39,9 +39,10 @@ TypeText read_type(const onnx::ValueInfoProto& info, const Place& place) {
 }
 
 // ONNX's parser, which tells its position and its complaints only as prose.
-class Cursor {
+class TextCursor {
  public:
-  Cursor(const char* source, std::string origin) : parser_(source), origin_(std::move(origin)) {}
+  TextCursor(const char* source, std::string origin)
+      : parser_(source), origin_(std::move(origin)) {}
 
   bool at_end() { return parser_.EndOfInput(); }
 
@@ -93,7 +94,7 @@ class Cursor {
   std::string origin_;
 };
 
-NodeText read_node(Cursor& cursor) {
+NodeText read_node(TextCursor& cursor) {
   const Place place = cursor.next_place();
   const auto proto = cursor.parse<onnx::NodeProto>();
   if (!proto.overload().empty()) throw place.mistake("a rule cannot name an overload");
@@ -110,9 +111,9 @@ NodeText read_node(Cursor& cursor) {
   return node;
 }
 
-FunctionText read_function(Cursor& cursor) {
+FunctionText read_function(TextCursor& cursor) {
   const Place place = cursor.next_place();
-  Cursor body = cursor;
+  TextCursor body = cursor;
   const auto proto = cursor.parse<onnx::FunctionProto>();
   FunctionText function{.place = place,
                         .domain = proto.domain(),
@@ -148,7 +149,7 @@ std::vector<FunctionText> parse_functions(std::string_view source, const std::st
     throw UsageError(text("{}: this is not a text file", origin));
   const std::string terminated(source);
   std::vector<FunctionText> functions;
-  for (Cursor cursor(terminated.c_str(), origin); !cursor.at_end();)
+  for (TextCursor cursor(terminated.c_str(), origin); !cursor.at_end();)
     functions.push_back(read_function(cursor));
   return functions;
 }

@@ -5,11 +5,11 @@
 #include <set>
 #include <tuple>
 
+#include "base/strings.h"
 #include "graft/error.h"
 #include "graft/text.h"
-#include "io/cleanup.h"
 #include "io/external_data.h"
-#include "ir/strings.h"
+#include "platform/cleanup.h"
 
 namespace graft {
 namespace {

@@ -45,7 +45,7 @@ std::string first_bytes(const File& file) {
   return head;
 }
 
-[[noreturn]] void refuse(std::string_view what, const char* hint) {
+[[noreturn]] void refuse_format(std::string_view what, const char* hint) {
   throw Error(text("it is {}, not an ONNX model", what), hint);
 }
 
@@ -56,13 +56,14 @@ bool is_lfs_pointer(const File& file) { return first_bytes(file).starts_with(kLf
 void refuse_other_format(const File& file) {
   const std::string head = first_bytes(file);
   for (const auto& [offset, bytes, what, hint] : kSignatures)
-    if (offset < head.size() && head.compare(offset, bytes.size(), bytes) == 0) refuse(what, hint);
+    if (offset < head.size() && head.compare(offset, bytes.size(), bytes) == 0)
+      refuse_format(what, hint);
 
   const std::string words = lowercase(trimmed(head));
   if (words.find("<!doctype html") != std::string::npos || words.find("<html") != std::string::npos)
-    refuse("an HTML page", kDownloadHint);
-  if (words.starts_with("<?xml")) refuse("an XML document", kDownloadHint);
-  if (words.starts_with('{')) refuse("a JSON document", "name the .onnx file");
+    refuse_format("an HTML page", kDownloadHint);
+  if (words.starts_with("<?xml")) refuse_format("an XML document", kDownloadHint);
+  if (words.starts_with('{')) refuse_format("a JSON document", "name the .onnx file");
 
   // A binary model starts with its IR version, which is field 1.
   if (is_text_model(file.path()) && head.starts_with('\x08'))

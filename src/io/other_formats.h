@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/file.h"
+#include "platform/file.h"
 
 namespace graft {
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string_view>
 
-#include "io/cleanup.h"
 #include "io/extents.h"
+#include "platform/cleanup.h"
 
 namespace graft {
 

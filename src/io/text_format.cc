@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <sstream>
 
+#include "base/strings.h"
 #include "graft/error.h"
 #include "graft/text.h"
 #include "io/limits.h"
 #include "io/proto.h"
-#include "ir/strings.h"
 
 namespace graft {
 namespace {

@@ -4,9 +4,9 @@
 #include <map>
 #include <tuple>
 
+#include "base/strings.h"
 #include "graft/error.h"
 #include "graft/text.h"
-#include "ir/strings.h"
 #include "ir/walk.h"
 
 namespace graft {

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
 #include "graft/text.h"
-#include "ir/strings.h"
 #include "ir/symbolic.h"
 
 namespace graft {

@@ -1,7 +1,7 @@
 #include <cctype>
 #include <charconv>
 
-#include "ir/strings.h"
+#include "base/strings.h"
 #include "ir/symbolic.h"
 
 namespace graft {

@@ -1,8 +1,8 @@
 #include "graft/node.h"
 
+#include "base/strings.h"
 #include "graft/model.h"
 #include "graft/text.h"
-#include "ir/strings.h"
 #include "ir/walk.h"
 
 namespace graft {

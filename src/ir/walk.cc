@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/strings.h"
 #include "graft/error.h"
 #include "graft/text.h"
-#include "ir/strings.h"
 
 namespace graft {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "ir/strings.h"
+#include "base/strings.h"
+#include "package/targets.h"
 #include "pipeline/operation.h"
 #include "pipeline/surgery.h"
-#include "pipeline/targets.h"
 
 namespace graft {
 namespace {

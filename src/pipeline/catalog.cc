@@ -1,8 +1,8 @@
 #include "pipeline/catalog.h"
 
+#include "base/json.h"
 #include "graft/apply.h"
-#include "pipeline/json_text.h"
-#include "pipeline/targets.h"
+#include "package/targets.h"
 
 namespace graft {
 namespace {

@@ -1,11 +1,11 @@
 #include <filesystem>
 #include <limits>
 
-#include "ir/file.h"
-#include "pipeline/genai_config.h"
+#include "package/genai_config.h"
+#include "package/package.h"
 #include "pipeline/operation.h"
-#include "pipeline/package.h"
 #include "pipeline/surgery.h"
+#include "platform/file.h"
 
 namespace graft {
 namespace {

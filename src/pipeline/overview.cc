@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <map>
 
+#include "base/strings.h"
 #include "graft/error.h"
 #include "graft/io.h"
 #include "graft/text.h"
-#include "ir/file.h"
-#include "ir/strings.h"
 #include "ir/walk.h"
-#include "pipeline/assumptions.h"
-#include "pipeline/genai_config.h"
-#include "pipeline/package.h"
+#include "package/genai_config.h"
+#include "package/package.h"
+#include "platform/file.h"
+#include "rewrite/assumptions.h"
 
 namespace graft {
 namespace {

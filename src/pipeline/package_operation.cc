@@ -1,13 +1,13 @@
 #include <algorithm>
 
-#include "analysis/runtime_ops.h"
-#include "ir/strings.h"
-#include "pipeline/genai_config.h"
+#include "base/strings.h"
+#include "ops/runtime_ops.h"
+#include "package/genai_config.h"
+#include "package/package.h"
+#include "package/staged_folder.h"
+#include "package/targets.h"
 #include "pipeline/operation.h"
-#include "pipeline/package.h"
-#include "pipeline/staged_folder.h"
 #include "pipeline/surgery.h"
-#include "pipeline/targets.h"
 
 namespace graft {
 namespace {

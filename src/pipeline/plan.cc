@@ -4,12 +4,12 @@
 #include <filesystem>
 #include <set>
 
-#include "ir/file.h"
-#include "ir/strings.h"
-#include "pipeline/json_text.h"
-#include "pipeline/olive.h"
-#include "pipeline/targets.h"
-#include "pipeline/workflow.h"
+#include "base/json.h"
+#include "base/strings.h"
+#include "olive/surgeons.h"
+#include "olive/workflow.h"
+#include "package/targets.h"
+#include "platform/file.h"
 
 namespace graft {
 namespace {

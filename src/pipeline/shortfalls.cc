@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
-#include "analysis/runtime_ops.h"
 #include "graft/text.h"
 #include "ir/walk.h"
-#include "pipeline/targets.h"
+#include "ops/runtime_ops.h"
+#include "package/targets.h"
 
 namespace graft {
 namespace {

@@ -1,7 +1,7 @@
+#include "base/strings.h"
 #include "graft/apply.h"
 #include "graft/error.h"
 #include "graft/text.h"
-#include "ir/strings.h"
 
 namespace graft {
 

@@ -5,9 +5,9 @@
 
 #include "graft/observer.h"
 #include "ir/walk.h"
-#include "pipeline/assumptions.h"
+#include "package/targets.h"
 #include "pipeline/shortfalls.h"
-#include "pipeline/targets.h"
+#include "rewrite/assumptions.h"
 #include "rewrite/engine.h"
 
 namespace graft {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "pipeline/interface_changes.h"
+#include "package/interface_changes.h"
 #include "pipeline/plan.h"
 
 namespace graft {

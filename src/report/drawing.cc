@@ -6,7 +6,7 @@
 #include <ranges>
 #include <set>
 
-#include "ir/strings.h"
+#include "base/strings.h"
 
 namespace graft {
 namespace {

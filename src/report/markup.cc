@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "ir/strings.h"
+#include "base/strings.h"
 
 namespace graft {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ir/strings.h"
+#include "base/strings.h"
 #include "report/digest.h"
 #include "report/drawing.h"
 #include "report/page_style.h"

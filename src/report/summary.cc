@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "base/strings.h"
 #include "graft/text.h"
-#include "ir/strings.h"
 #include "report/digest.h"
 #include "report/render.h"
 

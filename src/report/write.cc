@@ -1,9 +1,9 @@
 #include <filesystem>
 
+#include "base/strings.h"
 #include "graft/error.h"
 #include "graft/text.h"
 #include "io/staged_file.h"
-#include "ir/strings.h"
 #include "report/render.h"
 
 namespace graft {

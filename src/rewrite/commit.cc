@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <ranges>
 
-#include "analysis/runtime_ops.h"
-#include "analysis/schema.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
+#include "ops/runtime_ops.h"
+#include "ops/schema.h"
 #include "rewrite/engine.h"
 
 namespace graft {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "analysis/randomness.h"
-#include "ir/storage.h"
 #include "ir/walk.h"
+#include "ops/randomness.h"
 #include "rewrite/engine.h"
+#include "tensor/storage.h"
 
 namespace graft {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "analysis/flags.h"
-#include "analysis/runtime_ops.h"
-#include "analysis/schema.h"
 #include "graft/observer.h"
 #include "ir/walk.h"
+#include "ops/runtime_ops.h"
+#include "ops/schema.h"
 #include "rewrite/commit.h"
 #include "rewrite/example.h"
 #include "rewrite/matcher.h"

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/numbers.h"
-#include "ir/strings.h"
+#include "base/strings.h"
 #include "ir/symbolic.h"
 #include "rewrite/engine.h"
+#include "tensor/numbers.h"
 
 namespace graft {
 namespace {

@@ -10,8 +10,6 @@
 namespace graft {
 namespace {
 
-using Element = Pattern::Element;
-
 // Nearly anything is one operator away from a smaller pattern.
 constexpr int kFewestNodesOfNearMatch = 4;
 
@@ -55,16 +53,17 @@ class Search {
   }
 
   bool match(Var var, Match::Binding candidate) {
-    const Element& element = pattern_.element(var);
-    const bool is_leaf =
-        element.kind == Element::Kind::value || element.kind == Element::Kind::constant;
+    const Pattern::Element& element = pattern_.element(var);
+    const bool is_leaf = element.kind == Pattern::Element::Kind::value ||
+                         element.kind == Pattern::Element::Kind::constant;
     bindings_[var.index] = {candidate.value,
-                            element.kind == Element::Kind::op ? candidate.node : nullptr};
+                            element.kind == Pattern::Element::Kind::op ? candidate.node : nullptr};
     bool stopped = false;
     if (is_leaf) {
       stopped =
-          (element.kind == Element::Kind::value || analysis_.constant(candidate.value)) && solve();
-    } else if (element.kind == Element::Kind::any_of) {
+          (element.kind == Pattern::Element::Kind::value || analysis_.constant(candidate.value)) &&
+          solve();
+    } else if (element.kind == Pattern::Element::Kind::any_of) {
       stopped = std::ranges::any_of(element.operands, [&](const Operand& alternative) {
         const Value* bound = bindings_[alternative.first.index].value;
         return bound ? bound == candidate.value && solve() : match(alternative.first, candidate);
@@ -76,7 +75,7 @@ class Search {
     return stopped;
   }
 
-  bool match_operator(const Element& element, const Node& node) {
+  bool match_operator(const Pattern::Element& element, const Node& node) {
     const OpId needed(element.name, element.domain);
     const bool slips = !node.is(needed);
     if (slips && (!slip_ || *slip_ || &node == &root_)) return false;
@@ -88,7 +87,7 @@ class Search {
     return stopped;
   }
 
-  bool fits(const Element& element, Match::Binding candidate) const {
+  bool fits(const Pattern::Element& element, Match::Binding candidate) const {
     const Node* node = candidate.node;
     return node && &node->graph() == &root_.graph() &&
            (node == &root_ || candidate.value->output_slot() == element.output_slot) &&
@@ -96,7 +95,7 @@ class Search {
   }
 
   // Turns the operands from `index` on, which start at `slot`, into goals.
-  bool match_inputs(const Element& element, const Node& node, size_t index, size_t slot,
+  bool match_inputs(const Pattern::Element& element, const Node& node, size_t index, size_t slot,
                     bool swapped) {
     if (index == element.operands.size()) {
       for (; slot < node.input_count(); ++slot)
@@ -138,11 +137,11 @@ class Search {
 };
 
 void collect_roots(const Pattern& pattern, Var var, std::vector<OpId>& ops) {
-  const Element& element = pattern.element(var);
-  if (element.kind == Element::Kind::any_of) {
+  const Pattern::Element& element = pattern.element(var);
+  if (element.kind == Pattern::Element::Kind::any_of) {
     for (const Operand& alternative : element.operands)
       collect_roots(pattern, alternative.first, ops);
-  } else if (element.kind != Element::Kind::op) {
+  } else if (element.kind != Pattern::Element::Kind::op) {
     throw UsageError("the root of a pattern must be an operator");
   } else if (const OpId op(element.name, element.domain); std::ranges::find(ops, op) == ops.end()) {
     ops.push_back(op);

@@ -4,26 +4,25 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "base/strings.h"
 #include "graft/error.h"
 #include "graft/text.h"
-#include "ir/strings.h"
 
 namespace graft {
 namespace {
 
-using Json = nlohmann::json;
-
 // Bare text is read as the JSON that it would be with quotes.
-Json read_scalar(std::string_view written, bool wants_text) {
-  const Json parsed =
-      Json::parse(wants_text ? std::string(written) : lowercase(written), nullptr, false);
-  return parsed.is_discarded() || (wants_text && !parsed.is_string()) ? Json(written) : parsed;
+nlohmann::json read_scalar(std::string_view written, bool wants_text) {
+  const nlohmann::json parsed =
+      nlohmann::json::parse(wants_text ? std::string(written) : lowercase(written), nullptr, false);
+  return parsed.is_discarded() || (wants_text && !parsed.is_string()) ? nlohmann::json(written)
+                                                                      : parsed;
 }
 
-std::vector<Json> read_list(std::string_view written, bool wants_text) {
+std::vector<nlohmann::json> read_list(std::string_view written, bool wants_text) {
   if (written.starts_with('[') && written.ends_with(']'))
     written = written.substr(1, written.size() - 2);
-  std::vector<Json> items;
+  std::vector<nlohmann::json> items;
   for (const std::string_view item : split_list(written))
     items.push_back(read_scalar(item, wants_text));
   return items;
@@ -46,17 +45,18 @@ OptionValue read_value(const OptionSpec& spec, std::string_view written) {
   const auto expect = [&](bool fits) {
     if (!fits) throw UsageError(text("{} is not of type {}", quote(written), spec.type));
   };
-  const auto integer = [&](const Json& item) {
+  const auto integer = [&](const nlohmann::json& item) {
     expect(item.is_number_integer() &&
            !(item.is_number_unsigned() && item.get<uint64_t>() > INT64_MAX));
     return item.get<int64_t>();
   };
   const auto each = [&](bool wants_text, auto convert) {
-    std::vector<decltype(convert(Json()))> items;
-    for (const Json& item : read_list(written, wants_text)) items.push_back(convert(item));
+    std::vector<decltype(convert(nlohmann::json()))> items;
+    for (const nlohmann::json& item : read_list(written, wants_text))
+      items.push_back(convert(item));
     return items;
   };
-  const Json scalar = read_scalar(written, spec.type == OptionType::string);
+  const nlohmann::json scalar = read_scalar(written, spec.type == OptionType::string);
   switch (spec.type) {
     case OptionType::boolean:
       expect(scalar.is_boolean());
@@ -71,13 +71,14 @@ OptionValue read_value(const OptionSpec& spec, std::string_view written) {
     case OptionType::integers:
       return each(false, integer);
     case OptionType::strings:
-      return each(true, [](const Json& item) { return item.get<std::string>(); });
+      return each(true, [](const nlohmann::json& item) { return item.get<std::string>(); });
     case OptionType::dtypes:
-      return each(true, [](const Json& item) { return read_dtype(item.get<std::string>()); });
+      return each(true,
+                  [](const nlohmann::json& item) { return read_dtype(item.get<std::string>()); });
     case OptionType::json:
       break;
   }
-  expect(Json::accept(written));
+  expect(nlohmann::json::accept(written));
   return std::string(written);
 }
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/widening.h"
 #include "rewrite/build.h"
+#include "tensor/widening.h"
 
 namespace graft::raising {
 

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "analysis/formula.h"
 #include "graft/surgeon.h"
+#include "recognition/formula.h"
 
 // What the surgeons share that turn spelled-out arithmetic into one operator.
 namespace graft::raising {

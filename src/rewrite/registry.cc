@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "base/strings.h"
 #include "graft/surgeon.h"
-#include "ir/strings.h"
 
 namespace graft {
 namespace {

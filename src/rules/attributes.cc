@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/strings.h"
 #include "graft/text.h"
-#include "ir/storage.h"
-#include "ir/strings.h"
+#include "tensor/storage.h"
 
 namespace graft::rules {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "analysis/runtime_ops.h"
-#include "analysis/schema.h"
-#include "analysis/signature.h"
+#include "base/strings.h"
 #include "graft/text.h"
-#include "ir/strings.h"
+#include "ops/runtime_ops.h"
+#include "ops/schema.h"
+#include "ops/signature.h"
 #include "rules/attributes.h"
 
 namespace graft::rules {

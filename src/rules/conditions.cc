@@ -1,6 +1,6 @@
 #include "rules/conditions.h"
 
-#include "ir/strings.h"
+#include "base/strings.h"
 #include "ir/symbolic.h"
 #include "rules/body.h"
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "analysis/facts.h"
-#include "analysis/signature.h"
-#include "ir/numbers.h"
+#include "ops/facts.h"
+#include "ops/signature.h"
 #include "rules/attributes.h"
 #include "rules/body.h"
+#include "tensor/numbers.h"
 
 namespace graft::rules {
 namespace {

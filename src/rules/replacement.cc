@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/strings.h"
+#include "base/strings.h"
 #include "rules/attributes.h"
 #include "rules/body.h"
 

@@ -4,8 +4,8 @@
 #include <cctype>
 #include <memory>
 
-#include "ir/file.h"
-#include "ir/strings.h"
+#include "base/strings.h"
+#include "platform/file.h"
 #include "rules/replacement.h"
 
 namespace graft {

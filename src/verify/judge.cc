@@ -8,18 +8,16 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "base/strings.h"
 #include "graft/error.h"
 #include "graft/io.h"
 #include "graft/text.h"
 #include "io/staged_file.h"
-#include "ir/strings.h"
 
 namespace graft {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;
-
 constexpr const char* kInstallHint =
     "verification needs Python with onnx-graft[verify] installed; GRAFT_PYTHON names the "
     "interpreter. Nothing was written.";
@@ -82,7 +80,7 @@ void Judge::submit(size_t pair, Side side, const Model& model) const {
 
 std::vector<Judge::Ruling> Judge::compare(const std::vector<size_t>& pairs) const {
   const fs::path job = scratch_ / "job.json", log = scratch_ / "log";
-  write_file(job, Json{{"provider", provider_}, {"pairs", pairs}}.dump());
+  write_file(job, nlohmann::json{{"provider", provider_}, {"pairs", pairs}}.dump());
   const int status = run_logged({python_, "-m", "onnx_graft._verification", job}, log);
   if (WIFSIGNALED(status))
     throw VerificationNotRun(text("the runtime ended with signal {}", WTERMSIG(status)),
@@ -91,7 +89,8 @@ std::vector<Judge::Ruling> Judge::compare(const std::vector<size_t>& pairs) cons
     throw VerificationNotRun(text("{} could not verify: {}", python_, last_line_of(log)),
                              kInstallHint);
   std::vector<Ruling> rulings;
-  for (const Json& entry : Json::parse(File(scratch_ / "rulings.json").read_all()))
+  for (const nlohmann::json& entry :
+       nlohmann::json::parse(File(scratch_ / "rulings.json").read_all()))
     rulings.push_back({entry.at("verdict") == "different", verdict_named(entry.at("verdict")),
                        entry.at("error"), entry.at("tolerance"), entry.at("message")});
   return rulings;

@@ -8,11 +8,11 @@
 #include <unordered_set>
 
 #include "analysis/analysis.h"
-#include "analysis/runtime_ops.h"
+#include "base/strings.h"
 #include "graft/text.h"
-#include "ir/strings.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
+#include "ops/runtime_ops.h"
 
 namespace graft {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "analysis/analysis.h"
-#include "ir/storage.h"
 #include "ir/symbolic.h"
+#include "tensor/storage.h"
 #include "verify/region.h"
 
 namespace graft {

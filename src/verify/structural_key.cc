@@ -3,7 +3,7 @@
 #include <set>
 
 #include "graft/text.h"
-#include "ir/storage.h"
+#include "tensor/storage.h"
 #include "verify/region.h"
 
 namespace graft {

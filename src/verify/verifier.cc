@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
 #include "graft/error.h"
 #include "graft/text.h"
-#include "ir/strings.h"
 #include "ir/walk.h"
-#include "pipeline/assumptions.h"
+#include "rewrite/assumptions.h"
 
 namespace graft {
 namespace {

@@ -14,8 +14,8 @@ function(graft_fuzzer name)
   add_custom_command(
     OUTPUT "${program}"
     COMMAND "${GRAFT_CLANG}" -std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
-            "-I$<JOIN:$<TARGET_PROPERTY:graft,INCLUDE_DIRECTORIES>,;-I>"
-            "-D$<JOIN:$<TARGET_PROPERTY:graft,COMPILE_DEFINITIONS>,;-D>"
+            "-I$<JOIN:$<TARGET_PROPERTY:graft_pipeline,INCLUDE_DIRECTORIES>,;-I>"
+            "-D$<JOIN:$<TARGET_PROPERTY:graft_pipeline,COMPILE_DEFINITIONS>,;-D>"
             ${sources} $<TARGET_FILE:graft> $<TARGET_FILE:graft_onnx>
             $<TARGET_FILE:protobuf::libprotobuf-lite> $<TARGET_FILE:fmt::fmt> -o "${program}"
     DEPENDS ${sources} graft
@@ -25,4 +25,4 @@ endfunction()
 
 graft_fuzzer(reader io/wire.cc io/from_proto.cc io/tensor_proto.cc)
 graft_fuzzer(dim ir/dim_parser.cc ir/dim.cc ir/symbolic.cc)
-graft_fuzzer(surgeon_list pipeline/surgeon_list.cc ir/strings.cc)
+graft_fuzzer(surgeon_list pipeline/surgeon_list.cc base/strings.cc)

@@ -5,8 +5,8 @@
 
 #include "graft/error.h"
 #include "graft/io.h"
-#include "io/cleanup.h"
 #include "io/wire.h"
+#include "platform/cleanup.h"
 
 namespace {
 

@@ -2,11 +2,11 @@
 
 #include <gtest/gtest.h>
 
-#include "analysis/elements.h"
 #include "graft/io.h"
 #include "graft/text.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
+#include "recognition/elements.h"
 
 namespace graft {
 namespace {

@@ -1,4 +1,4 @@
-#include "ir/numbers.h"
+#include "tensor/numbers.h"
 
 #include <gtest/gtest.h>
 

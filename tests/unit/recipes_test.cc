@@ -7,7 +7,7 @@
 
 #include "graft/error.h"
 #include "graft/text.h"
-#include "ir/storage.h"
+#include "tensor/storage.h"
 
 namespace graft {
 namespace {

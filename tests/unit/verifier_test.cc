@@ -7,8 +7,8 @@
 #include <set>
 
 #include "graft/surgeon.h"
+#include "pipeline/review.h"
 #include "verify/region.h"
-#include "verify/review.h"
 
 namespace graft {
 namespace {

@@ -3,9 +3,9 @@
 #include <functional>
 #include <numbers>
 
-#include "ir/numbers.h"
 #include "rewrite/raising.h"
 #include "rewrite/sweep.h"
+#include "tensor/numbers.h"
 
 namespace graft::surgeons {
 namespace {

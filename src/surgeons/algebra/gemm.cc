@@ -1,8 +1,8 @@
 #include "analysis/analysis.h"
 #include "graft/surgeon.h"
 #include "ir/symbolic.h"
+#include "recognition/tracing.h"
 #include "rewrite/build.h"
-#include "surgeons/tracing.h"
 
 namespace graft::surgeons {
 

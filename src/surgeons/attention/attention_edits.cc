@@ -1,7 +1,7 @@
 #include "surgeons/attention/attention_edits.h"
 
-#include "ir/numbers.h"
 #include "rewrite/build.h"
+#include "tensor/numbers.h"
 
 namespace graft::surgeons {
 

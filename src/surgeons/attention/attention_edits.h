@@ -1,7 +1,7 @@
 #pragma once
 
-#include "analysis/attention.h"
 #include "graft/surgeon.h"
+#include "recognition/attention.h"
 
 // What the surgeons that recognise attention and rotations share.
 namespace graft::surgeons {

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "analysis/pointwise.h"
-#include "analysis/rotary_op.h"
-#include "analysis/runtime_ops.h"
 #include "ir/symbolic.h"
+#include "ops/runtime_ops.h"
+#include "recognition/pointwise.h"
+#include "recognition/rotary_op.h"
 #include "surgeons/attention/attention_edits.h"
 #include "surgeons/attention/gqa_inputs.h"
 
@@ -93,7 +93,7 @@ std::optional<std::pair<TableRotation, const Value*>> rotation_for_kernel(
   return std::pair(*query, key_input);
 }
 
-Outcome fuse(Match& m, Edit& edit) {
+Outcome fuse_to_gqa(Match& m, Edit& edit) {
   Attention attention;
   GRAFT_TRY(read_attention(m.analysis(), m.root(), attention));
   absorb_joined_cache(m.analysis(), attention);
@@ -177,7 +177,7 @@ Surgeon attention_to_group_query_attention() {
       .declines = {"computed-past", "dtype", "head-size", "mask", "no-cache", "not-causal",
                    "shape-mismatch", "shared-cache", "unproven", "unsupported-form",
                    "used-elsewhere"},
-      .rules = {{std::move(p), fuse}}};
+      .rules = {{std::move(p), fuse_to_gqa}}};
 }
 
 }  // namespace graft::surgeons

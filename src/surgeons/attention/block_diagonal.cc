@@ -2,12 +2,12 @@
 #include <cmath>
 
 #include "graft/surgeon.h"
-#include "ir/numbers.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
+#include "recognition/tracing.h"
 #include "rewrite/build.h"
 #include "surgeons/attention/packed_attention.h"
-#include "surgeons/tracing.h"
+#include "tensor/numbers.h"
 
 namespace graft::surgeons {
 namespace {

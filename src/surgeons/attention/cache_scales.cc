@@ -12,27 +12,25 @@
 namespace graft::surgeons {
 namespace {
 
-using Json = nlohmann::json;
-
 [[noreturn]] void reject(const std::string& problem) {
   throw UsageError(problem, R"(write {"0": [k, v], ...} or {"k_scales": [...], "v_scales": [...]})"
                             ", or give the path of a JSON file that holds either");
 }
 
-Json parse(const std::string& source) {
+nlohmann::json parse(const std::string& source) {
   try {
-    if (source.starts_with('{') || source.starts_with('[')) return Json::parse(source);
+    if (source.starts_with('{') || source.starts_with('[')) return nlohmann::json::parse(source);
     std::error_code error;
     std::ifstream file(source);
     if (!file || std::filesystem::is_directory(source, error))
       reject(text("the file {} cannot be read", quote(source)));
-    return Json::parse(file);
-  } catch (const Json::exception& error) {
+    return nlohmann::json::parse(file);
+  } catch (const nlohmann::json::exception& error) {
     reject(text("{} does not hold valid JSON: {}", quote(source), error.what()));
   }
 }
 
-float read_scale(const Json& entry, int64_t layer) {
+float read_scale(const nlohmann::json& entry, int64_t layer) {
   const double scale = entry.is_number() ? entry.get<double>() : 0;
   if (!(scale > 0 && scale <= std::numeric_limits<float>::max()) || static_cast<float>(scale) == 0)
     throw UsageError(text("layer {} has the scale {}, which is not a positive float32", layer,
@@ -40,7 +38,7 @@ float read_scale(const Json& entry, int64_t layer) {
   return static_cast<float>(scale);
 }
 
-CacheScales from_lists(const Json& table) {
+CacheScales from_lists(const nlohmann::json& table) {
   const auto keys = table.find("k_scales"), values = table.find("v_scales");
   if (keys == table.end() || values == table.end() || !keys->is_array() || !values->is_array() ||
       keys->size() != values->size())
@@ -53,11 +51,11 @@ CacheScales from_lists(const Json& table) {
   return scales;
 }
 
-CacheScales from_pairs(const Json& table) {
+CacheScales from_pairs(const nlohmann::json& table) {
   CacheScales scales;
   for (const auto& item : table.items()) {
     const std::string& key = item.key();
-    const Json& pair = item.value();
+    const nlohmann::json& pair = item.value();
     int64_t layer = 0;
     const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), layer);
     if (error != std::errc() || end != key.data() + key.size() || layer < 0)
@@ -72,8 +70,8 @@ CacheScales from_pairs(const Json& table) {
 }  // namespace
 
 CacheScales read_cache_scales(const std::string& source) {
-  const Json whole = parse(source);
-  const Json& table = whole.contains("scales") ? whole["scales"] : whole;
+  const nlohmann::json whole = parse(source);
+  const nlohmann::json& table = whole.contains("scales") ? whole["scales"] : whole;
   if (!table.is_object()) reject("the scales must be a JSON object");
   return table.contains("k_scales") || table.contains("v_scales") ? from_lists(table)
                                                                   : from_pairs(table);

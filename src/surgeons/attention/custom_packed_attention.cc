@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "analysis/analysis.h"
-#include "analysis/runtime_ops.h"
 #include "ir/walk.h"
+#include "ops/runtime_ops.h"
 #include "rewrite/build.h"
+#include "rewrite/interface.h"
 #include "surgeons/attention/packed_attention.h"
-#include "surgeons/interface/interface.h"
 
 namespace graft::surgeons {
 namespace {

@@ -3,10 +3,10 @@
 #include <set>
 
 #include "analysis/analysis.h"
-#include "analysis/runtime_ops.h"
 #include "ir/walk.h"
+#include "ops/runtime_ops.h"
+#include "rewrite/interface.h"
 #include "surgeons/attention/cache_scales.h"
-#include "surgeons/interface/interface.h"
 
 namespace graft::surgeons {
 namespace {
@@ -166,7 +166,7 @@ void convert(const Layer& layer, std::unordered_map<std::string, Value*>& named)
   set_attribute(*layer.node, "kv_cache_bit_width", int64_t{8});
 }
 
-void run(Rewriter& rewriter) {
+void quantize_caches(Rewriter& rewriter) {
   if (!rewriter.provider().empty() && rewriter.provider() != "cuda")
     throw Error(text("only the cuda provider has an FP8 cache, not {}", rewriter.provider()));
   Model& model = rewriter.model();
@@ -213,7 +213,7 @@ Surgeon convert_group_query_attention_kv_cache_to_fp8() {
                        [](const OptionValue& value) {
                          read_cache_scales(std::get<std::string>(value));
                        }}},
-      .run = run};
+      .run = quantize_caches};
 }
 
 }  // namespace graft::surgeons

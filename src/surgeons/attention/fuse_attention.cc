@@ -1,10 +1,10 @@
 #include <cmath>
 
-#include "analysis/runtime_ops.h"
-#include "ir/numbers.h"
+#include "ops/runtime_ops.h"
 #include "rewrite/build.h"
 #include "rewrite/raising.h"
 #include "surgeons/attention/attention_edits.h"
+#include "tensor/numbers.h"
 
 namespace graft::surgeons {
 namespace {

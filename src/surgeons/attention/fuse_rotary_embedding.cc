@@ -1,4 +1,4 @@
-#include "analysis/rotation.h"
+#include "recognition/rotation.h"
 #include "rewrite/build.h"
 #include "rewrite/raising.h"
 #include "surgeons/attention/attention_edits.h"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "analysis/attention.h"
 #include "graft/edit.h"
+#include "recognition/attention.h"
 
 // The inputs through which GroupQueryAttention learns what a mask said. The edit shares them
 // between layers. With a padding mask none reads a cache's shape, so past and present can be one

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "analysis/runtime_ops.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
+#include "ops/runtime_ops.h"
+#include "recognition/tracing.h"
 #include "rewrite/build.h"
-#include "surgeons/interface/interface.h"
-#include "surgeons/tracing.h"
+#include "rewrite/interface.h"
 
 namespace graft::surgeons {
 namespace {
@@ -128,7 +128,7 @@ void hand_over(Rewriter& rewriter, const std::vector<Node*>& layers, size_t slot
   erase_unused(std::move(replaced));
 }
 
-void run(Rewriter& rewriter) {
+void take_lengths_from_callers(Rewriter& rewriter) {
   Graph& graph = rewriter.model().graph();
   const auto find_layers = [&] {
     std::vector<Node*> layers;
@@ -176,7 +176,7 @@ Surgeon attention_mask_to_sequence_lengths() {
           .summary =
               "Replaces the attention_mask input by the two lengths that "
               "GroupQueryAttention takes from it.",
-          .run = run};
+          .run = take_lengths_from_callers};
 }
 
 }  // namespace graft::surgeons

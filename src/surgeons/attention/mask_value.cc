@@ -2,10 +2,10 @@
 #include <array>
 
 #include "graft/surgeon.h"
-#include "ir/numbers.h"
-#include "ir/storage.h"
 #include "ir/walk.h"
-#include "surgeons/quantization/computed.h"
+#include "tensor/computed.h"
+#include "tensor/numbers.h"
+#include "tensor/storage.h"
 
 namespace graft::surgeons {
 namespace {
@@ -70,7 +70,7 @@ class Raiser {
   double replacement_;
 };
 
-void run(Rewriter& rewriter) {
+void replace_mask_values(Rewriter& rewriter) {
   Raiser raiser(rewriter);
   for (Graph* graph : graphs_under(rewriter.model().graph())) {
     for (Value* value : values_of(*graph)) {
@@ -93,7 +93,7 @@ Surgeon replace_attention_mask_value() {
               "quantised.",
           .options = {{"threshold", OptionType::real, "-3e30", "Entries below this are replaced."},
                       {"replacement", OptionType::real, "-1e4", "What they become."}},
-          .run = run};
+          .run = replace_mask_values};
 }
 
 }  // namespace graft::surgeons

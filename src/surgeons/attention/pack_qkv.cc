@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <array>
 
-#include "analysis/elements.h"
-#include "analysis/projection.h"
-#include "analysis/rotary_op.h"
-#include "analysis/runtime_ops.h"
 #include "graft/surgeon.h"
 #include "ir/walk.h"
+#include "ops/runtime_ops.h"
+#include "recognition/elements.h"
+#include "recognition/projection.h"
+#include "recognition/rotary_op.h"
 #include "rewrite/build.h"
 
 namespace graft::surgeons {

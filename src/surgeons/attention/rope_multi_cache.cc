@@ -1,9 +1,9 @@
 #include <array>
 
 #include "analysis/analysis.h"
-#include "analysis/runtime_ops.h"
 #include "graft/surgeon.h"
 #include "ir/walk.h"
+#include "ops/runtime_ops.h"
 
 namespace graft::surgeons {
 namespace {
@@ -75,7 +75,7 @@ Outcome fix_tables(Rewriter& rewriter, Node& choice) {
   return Outcome::ok();
 }
 
-void run(Rewriter& rewriter) {
+void keep_one_cache(Rewriter& rewriter) {
   size_t fixed = 0;
   for (Node* node : rewriter.model().graph().nodes()) {
     if (!node->is("If") || node->output_count() != 2 || role_of(node->output(0)).empty() ||
@@ -98,7 +98,7 @@ Surgeon remove_rope_multi_cache() {
           .options = {{"use_large_cache", OptionType::boolean, "false",
                        "Keep the tables for long sequences, not those for short ones."}},
           .declines = {"not-constant", "unproven"},
-          .run = run};
+          .run = keep_one_cache};
 }
 
 }  // namespace graft::surgeons

@@ -1,10 +1,10 @@
 #include <algorithm>
 
 #include "analysis/analysis.h"
-#include "analysis/runtime_ops.h"
 #include "graft/surgeon.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
+#include "ops/runtime_ops.h"
 #include "rewrite/build.h"
 
 namespace graft::surgeons {

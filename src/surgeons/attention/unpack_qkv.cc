@@ -1,11 +1,11 @@
 #include <array>
 
-#include "analysis/projection.h"
-#include "analysis/runtime_ops.h"
 #include "graft/surgeon.h"
 #include "ir/walk.h"
+#include "ops/runtime_ops.h"
+#include "recognition/nbits.h"
+#include "recognition/projection.h"
 #include "rewrite/build.h"
-#include "surgeons/quantization/nbits.h"
 
 namespace graft::surgeons {
 namespace {

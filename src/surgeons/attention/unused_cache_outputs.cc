@@ -1,5 +1,5 @@
-#include "analysis/runtime_ops.h"
 #include "graft/surgeon.h"
+#include "ops/runtime_ops.h"
 #include "rewrite/sweep.h"
 
 namespace graft::surgeons {
@@ -18,7 +18,7 @@ Outcome drop_outputs(Match& m, Edit& edit) {
                                      {true, false, false, old.output(3) != nullptr}));
 }
 
-void run(Rewriter& rewriter) {
+void drop_cache_outputs(Rewriter& rewriter) {
   for_each_node(rewriter, [&](const Node& node) {
     if (node.is(gqa::kOp) && node.input(gqa::kKey) &&
         node.input(gqa::kKey) == node.input(gqa::kValue) && (node.output(1) || node.output(2)))
@@ -39,7 +39,7 @@ Surgeon remove_unused_gqa_cache_outputs() {
                        "Only nodes of this type are changed.",
                        {"float16", "float32", "bfloat16"}}},
           .declines = {"shape-mismatch", "unproven"},
-          .run = run};
+          .run = drop_cache_outputs};
 }
 
 }  // namespace graft::surgeons

@@ -2,14 +2,14 @@
 #include <unordered_map>
 
 #include "graft/surgeon.h"
-#include "ir/storage.h"
 #include "ir/walk.h"
+#include "tensor/storage.h"
 
 namespace graft::surgeons {
 namespace {
 
 using Group = std::vector<Value*>;
-using Key = std::string (*)(const Tensor&);
+using Fingerprint = std::string (*)(const Tensor&);
 
 constexpr uint64_t kSampleBytes = 256;
 
@@ -23,7 +23,7 @@ std::string sample_of(const Tensor& tensor) {
 }
 
 // Splits each group by `key`, and drops the values that are left alone.
-std::vector<Group> refine(const std::vector<Group>& groups, Key key) {
+std::vector<Group> refine(const std::vector<Group>& groups, Fingerprint key) {
   std::vector<Group> finer;
   for (const Group& group : groups) {
     std::unordered_map<std::string, size_t> places;
@@ -45,7 +45,7 @@ size_t deduplicate(Graph& graph) {
            !is_readable(*value->initializer());
   });
   // Each test costs more than the last, and sees only what that one could not tell apart.
-  for (const Key key : {type_of, sample_of, content_digest}) groups = refine(groups, key);
+  for (const Fingerprint key : {type_of, sample_of, content_digest}) groups = refine(groups, key);
 
   size_t merged = 0;
   for (const Group& group : groups) {
@@ -57,7 +57,7 @@ size_t deduplicate(Graph& graph) {
   return merged;
 }
 
-void run(Rewriter& rewriter) {
+void merge_initializers(Rewriter& rewriter) {
   size_t merged = 0;
   for (Graph* graph : all_graphs(rewriter.model())) merged += deduplicate(*graph);
   rewriter.changed(merged);
@@ -68,7 +68,7 @@ void run(Rewriter& rewriter) {
 Surgeon deduplicate_initializers() {
   return {.name = "DeduplicateInitializers",
           .summary = "Merges the initializers of a graph that have equal type, shape and bytes.",
-          .run = run};
+          .run = merge_initializers};
 }
 
 }  // namespace graft::surgeons

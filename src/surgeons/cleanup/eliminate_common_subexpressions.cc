@@ -2,13 +2,13 @@
 #include <array>
 #include <unordered_map>
 
-#include "analysis/randomness.h"
-#include "analysis/runtime_ops.h"
-#include "analysis/schema.h"
-#include "ir/storage.h"
-#include "ir/string_map.h"
+#include "base/string_map.h"
 #include "ir/walk.h"
+#include "ops/randomness.h"
+#include "ops/runtime_ops.h"
+#include "ops/schema.h"
 #include "rewrite/sweep.h"
+#include "tensor/storage.h"
 
 namespace graft::surgeons {
 namespace {
@@ -126,7 +126,7 @@ class ValueNumbering {
   StringMap<std::string, int64_t> numbers_by_content_;
 };
 
-void run(Rewriter& rewriter) {
+void merge_nodes(Rewriter& rewriter) {
   ValueNumbering numbering(rewriter);
   for_each_node(rewriter, [&](const Node& node) { numbering.visit(node); });
 }
@@ -136,7 +136,7 @@ void run(Rewriter& rewriter) {
 Surgeon eliminate_common_subexpressions() {
   return {.name = "EliminateCommonSubexpressions",
           .summary = "Merges the nodes that compute the same thing from the same inputs.",
-          .run = run};
+          .run = merge_nodes};
 }
 
 }  // namespace graft::surgeons

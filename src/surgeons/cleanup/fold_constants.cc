@@ -2,10 +2,10 @@
 #include <numeric>
 
 #include "analysis/analysis.h"
-#include "analysis/evaluate.h"
-#include "analysis/randomness.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
+#include "ops/evaluate.h"
+#include "ops/randomness.h"
 #include "rewrite/sweep.h"
 #include "surgeons/cleanup/common.h"
 
@@ -133,7 +133,7 @@ class Fold {
   std::vector<Tensor> results_;
 };
 
-void run(Rewriter& rewriter) {
+void fold_all(Rewriter& rewriter) {
   settle(rewriter, [&](const Node& node) {
     Fold fold(rewriter, node);
     return fold.is_candidate() && fold.compute() && fold.commit();
@@ -162,7 +162,7 @@ Surgeon fold_constants() {
                                "transposed, reshaped, cut or joined are streamed, at any size.",
                        .validate = check_size_limit}},
           .declines = {"not-evaluated", "shared-weight", "too-large", "would-grow"},
-          .run = run};
+          .run = fold_all};
 }
 
 }  // namespace graft::surgeons

@@ -43,7 +43,7 @@ size_t erase_unused_inputs(Graph& graph) {
   return erased;
 }
 
-void run(Rewriter& rewriter) {
+void erase_dead_code(Rewriter& rewriter) {
   Model& model = rewriter.model();
   size_t erased = 0;
   for (Graph* graph : all_graphs(model)) erased += erase_unused(values_of(*graph));
@@ -60,7 +60,7 @@ Surgeon remove_dead_code() {
       .summary = "Removes the nodes, initializers and functions that no output depends on.",
       .options = {{"remove_inputs", OptionType::boolean, "false",
                    "Also remove the model's unused inputs, which callers must then stop feeding."}},
-      .run = run};
+      .run = erase_dead_code};
 }
 
 }  // namespace graft::surgeons

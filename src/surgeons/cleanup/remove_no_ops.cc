@@ -2,15 +2,15 @@
 #include <map>
 
 #include "analysis/analysis.h"
-#include "analysis/evaluate.h"
 #include "analysis/shapes.h"
-#include "ir/numbers.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
-#include "ir/widening.h"
+#include "ops/evaluate.h"
 #include "rewrite/build.h"
 #include "rewrite/sweep.h"
 #include "surgeons/cleanup/common.h"
+#include "tensor/numbers.h"
+#include "tensor/widening.h"
 
 namespace graft::surgeons {
 namespace {
@@ -185,7 +185,7 @@ bool simplify(Rewriter& rewriter, const Node& node) {
   return node.is("Reshape") && merge_reshapes(rewriter, node);
 }
 
-void run(Rewriter& rewriter) {
+void remove_all_no_ops(Rewriter& rewriter) {
   settle(rewriter, [&](const Node& node) { return simplify(rewriter, node); });
 }
 
@@ -195,7 +195,7 @@ Surgeon remove_no_ops() {
   return {.name = "RemoveNoOps",
           .summary =
               "Removes the nodes that change nothing, and merges chains of Reshape or Transpose.",
-          .run = run};
+          .run = remove_all_no_ops};
 }
 
 }  // namespace graft::surgeons

@@ -174,7 +174,7 @@ class Detours {
   Inputs avoidable_;
 };
 
-void run(Rewriter& rewriter) {
+void simplify_all_shapes(Rewriter& rewriter) {
   settle(rewriter, [&](const Node& node) { return make_constant(rewriter, node); });
   for (const Value* value : Detours(rewriter).ends()) {
     if (value->uses().empty()) continue;
@@ -190,7 +190,7 @@ Surgeon simplify_shapes() {
   return {.name = "SimplifyShapes",
           .summary =
               "Turns shape arithmetic into constants, or else computes it from the model's inputs.",
-          .run = run};
+          .run = simplify_all_shapes};
 }
 
 }  // namespace graft::surgeons

@@ -2,7 +2,7 @@
 #include "analysis/analysis.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
-#include "surgeons/interface/interface.h"
+#include "rewrite/interface.h"
 
 namespace graft::surgeons {
 namespace {

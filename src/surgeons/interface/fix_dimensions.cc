@@ -5,10 +5,10 @@
 #include <set>
 
 #include "analysis/analysis.h"
-#include "ir/strings.h"
+#include "base/strings.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
-#include "surgeons/interface/interface.h"
+#include "rewrite/interface.h"
 
 namespace graft::surgeons {
 namespace {

@@ -3,12 +3,12 @@
 #include <unordered_set>
 
 #include "analysis/analysis.h"
-#include "ir/storage.h"
-#include "ir/strings.h"
+#include "base/strings.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
 #include "rewrite/build.h"
-#include "surgeons/interface/interface.h"
+#include "rewrite/interface.h"
+#include "tensor/storage.h"
 
 namespace graft::surgeons {
 namespace {

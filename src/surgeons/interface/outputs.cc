@@ -3,7 +3,7 @@
 
 #include "analysis/analysis.h"
 #include "ir/walk.h"
-#include "surgeons/interface/interface.h"
+#include "rewrite/interface.h"
 
 namespace graft::surgeons {
 namespace {

@@ -1,11 +1,11 @@
 #include <map>
 #include <set>
 
-#include "analysis/facts.h"
-#include "ir/strings.h"
+#include "base/strings.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
-#include "surgeons/interface/interface.h"
+#include "ops/facts.h"
+#include "rewrite/interface.h"
 
 namespace graft::surgeons {
 namespace {

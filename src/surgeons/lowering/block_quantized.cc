@@ -4,10 +4,10 @@
 #include "analysis/analysis.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
+#include "recognition/nbits.h"
 #include "surgeons/lowering/lowering.h"
 #include "surgeons/lowering/packed_bits.h"
 #include "surgeons/lowering/sizes.h"
-#include "surgeons/quantization/nbits.h"
 
 namespace graft::lowering {
 namespace {
@@ -131,7 +131,7 @@ Outcome make_matrix(Match& m, Edit& edit, const Value*& value, int64_t rows, int
 }  // namespace
 
 Outcome matmul_nbits(Match& m, Edit& edit) {
-  using enum surgeons::nbits::Slot;
+  using enum nbits::Slot;
   const Node& node = m.root();
   // The accuracy level only permits a kernel to be less exact.
   GRAFT_TRY(m.prove_attributes_among(node, {"K", "N", "bits", "block_size", "accuracy_level"}));

@@ -5,8 +5,8 @@
 #include <span>
 #include <unordered_map>
 
-#include "analysis/schema.h"
 #include "ir/walk.h"
+#include "ops/schema.h"
 #include "surgeons/lowering/lowering.h"
 
 namespace graft::lowering {

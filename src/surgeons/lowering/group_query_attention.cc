@@ -1,5 +1,5 @@
 #include "analysis/analysis.h"
-#include "analysis/runtime_ops.h"
+#include "ops/runtime_ops.h"
 #include "surgeons/lowering/attention_builder.h"
 #include "surgeons/lowering/rotation_builder.h"
 #include "surgeons/lowering/sizes.h"
@@ -105,7 +105,7 @@ const Value* update(Edit& edit, Cache& cache, const Value* added, const Value* s
   return cache.scale ? cast(edit, all, dtype) : all;
 }
 
-const Value* visible_keys(Edit& edit, const Node& node, const Layout& layout, const Value* slots) {
+const Value* keys_in_reach(Edit& edit, const Node& node, const Layout& layout, const Value* slots) {
   if (node.int_or("causal", 1) == 0)
     return edit.op("Less", {slots, unsqueeze(edit, layout.lengths, {1, 3})});
   Window window{.ahead = 0};
@@ -113,7 +113,7 @@ const Value* visible_keys(Edit& edit, const Node& node, const Layout& layout, co
   return within(edit, unsqueeze(edit, layout.positions, {1, 3}), slots, window);
 }
 
-Outcome prove_understood(Match& m) {
+Outcome prove_gqa_understood(Match& m) {
   const Node& node = m.root();
   GRAFT_TRY(m.prove_attributes_among(
       node, {"num_heads", "kv_num_heads", "scale", "softcap", "local_window_size", "do_rotary",
@@ -142,7 +142,7 @@ Inputs query_key_value(Edit& edit, const Node& node, int64_t heads, int64_t kv_h
 
 Outcome group_query_attention(Match& m, Edit& edit) {
   const Node& node = m.root();
-  GRAFT_TRY(prove_understood(m));
+  GRAFT_TRY(prove_gqa_understood(m));
   int64_t heads = 0, kv_heads = 0;
   DType dtype = {};
   GRAFT_TRY(read_count(m, "num_heads", heads));
@@ -188,7 +188,7 @@ Outcome group_query_attention(Match& m, Edit& edit) {
     const Value* spare = fold(edit, "Sub", {length, size_of(edit, bias, 3)});
     bias = pad_end(edit, bias, -1, spare, edit.scalar(dtype, 0));
   }
-  a.mask = masked(edit, bias, visible_keys(edit, node, layout, slots), dtype);
+  a.mask = masked(edit, bias, keys_in_reach(edit, node, layout, slots), dtype);
   a.scale = runtime_scale(node);
   a.softcap = node.float_or("softcap", 0);
   a.sink = node.input(gqa::kHeadSink);

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "analysis/analysis.h"
-#include "analysis/schema.h"
 #include "ir/walk.h"
+#include "ops/schema.h"
 #include "surgeons/lowering/inliner.h"
 #include "surgeons/lowering/lowering.h"
 
@@ -108,7 +108,7 @@ size_t drop_unused_imports(Model& model) {
                        [&](const Opsets::Import& import) { return !used.contains(import.domain); });
 }
 
-void run(Rewriter& rewriter) {
+void inline_all(Rewriter& rewriter) {
   Model& model = rewriter.model();
   FunctionCalls calls(model);
   std::unordered_set<const Node*> to_lower = lowered_with_calls(rewriter, calls);
@@ -127,7 +127,7 @@ Surgeon inline_model_local_functions() {
           .summary =
               "Replaces every call of a model-local function by its body, and fails unless "
               "only standard operators are left.",
-          .run = run};
+          .run = inline_all};
 }
 
 }  // namespace graft::surgeons

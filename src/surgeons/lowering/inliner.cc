@@ -4,10 +4,10 @@
 #include <unordered_map>
 #include <utility>
 
-#include "analysis/schema_version.h"
 #include "graft/error.h"
 #include "graft/text.h"
 #include "ir/walk.h"
+#include "ops/schema_version.h"
 #include "rewrite/names.h"
 
 namespace graft::lowering {

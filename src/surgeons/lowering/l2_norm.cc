@@ -2,10 +2,10 @@
 #include <cmath>
 
 #include "analysis/analysis.h"
-#include "analysis/runtime_ops.h"
-#include "ir/numbers.h"
+#include "ops/runtime_ops.h"
 #include "surgeons/lowering/norms.h"
 #include "surgeons/lowering/sizes.h"
+#include "tensor/numbers.h"
 
 namespace graft::surgeons {
 namespace {

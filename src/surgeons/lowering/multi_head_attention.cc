@@ -1,10 +1,10 @@
 // MultiHeadAttention, and its form for sequences that are laid end to end.
 #include <algorithm>
 
-#include "analysis/runtime_ops.h"
-#include "ir/numbers.h"
+#include "ops/runtime_ops.h"
 #include "surgeons/lowering/attention_builder.h"
 #include "surgeons/lowering/sizes.h"
+#include "tensor/numbers.h"
 
 namespace graft::lowering {
 namespace {
@@ -17,7 +17,7 @@ constexpr size_t kBias = 6;
 }  // namespace packed
 
 // One of the projections that [B, S, N, count, D] interleaves, as [B, S, N*D].
-const Value* unpack(Edit& edit, const Value* x, int index) {
+const Value* packed_part(Edit& edit, const Value* x, int index) {
   return hide_heads(
       edit, edit.op("Gather", {x, edit.scalar(DType::int64, index)}, {{"axis", int64_t{3}}}));
 }
@@ -117,9 +117,10 @@ Outcome multi_head_attention(Match& m, Edit& edit) {
   Inputs projections = {query, key, node.input(mha::kValue)};
   size_t key_rank = 3;
   if (!key) {
-    projections = {unpack(edit, query, 0), unpack(edit, query, 1), unpack(edit, query, 2)};
+    projections = {packed_part(edit, query, 0), packed_part(edit, query, 1),
+                   packed_part(edit, query, 2)};
   } else if (!projections[2]) {
-    projections = {query, unpack(edit, key, 0), unpack(edit, key, 1)};
+    projections = {query, packed_part(edit, key, 0), packed_part(edit, key, 1)};
   } else {
     GRAFT_TRY(read_rank(m, key, {3, 4}, key_rank));
   }
@@ -155,7 +156,7 @@ Outcome packed_multi_head_attention(Match& m, Edit& edit) {
   for (int i = 0; i < 3; ++i)
     projections.push_back(node.input(mha::kKey)
                               ? unsqueeze(edit, node.input(static_cast<size_t>(i)), {0})
-                              : unpack(edit, unsqueeze(edit, query, {0}), i));
+                              : packed_part(edit, unsqueeze(edit, query, {0}), i));
   Attention a = attention_over(edit, node, projections, 3, heads, dtype);
 
   const Value* boundaries = cast(edit, node.input(packed::kBoundaries), DType::int64);

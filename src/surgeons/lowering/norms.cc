@@ -1,7 +1,7 @@
 #include "surgeons/lowering/norms.h"
 
 #include "analysis/analysis.h"
-#include "analysis/runtime_ops.h"
+#include "ops/runtime_ops.h"
 #include "surgeons/lowering/sizes.h"
 
 namespace graft {
@@ -35,7 +35,7 @@ Outcome read_skip_norm(Match& m, Edit& edit, Norm& norm) {
 }
 
 // The result, the mean and the inverse deviation.
-Inputs spell_out(Edit& edit, const Norm& norm) {
+Inputs spell_out_norm(Edit& edit, const Norm& norm) {
   const DType wide = norm.dtype == DType::float64 ? norm.dtype : DType::float32;
   Ints axes;
   for (int64_t axis = norm.axis; axis < 0; ++axis) axes.push_back(axis);
@@ -95,7 +95,7 @@ Rewrite runtime_norm(Vocabulary vocabulary) {
     Inputs results = {vocabulary == Vocabulary::whole_opset && !gives_statistics
                           ? as_one_operator(edit, norm)
                           : nullptr};
-    if (!results[0]) results = spell_out(edit, norm);
+    if (!results[0]) results = spell_out_norm(edit, norm);
     results.resize(3);
 
     const auto stash = static_cast<DType>(node.int_or("stash_type", 1));

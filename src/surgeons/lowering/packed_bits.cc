@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graft/text.h"
-#include "ir/storage.h"
+#include "tensor/storage.h"
 
 namespace graft::lowering {
 namespace {

@@ -11,7 +11,7 @@ using namespace build;
 constexpr int64_t kRotaryEmbeddingSince = 23;
 
 // `x` has rank 4, with its heads along `head_axis`.
-const Value* spell_out(Edit& edit, const Value* x, int64_t head_axis, const Rotation& r) {
+const Value* spell_out_rotation(Edit& edit, const Value* x, int64_t head_axis, const Rotation& r) {
   const auto rows_of = [&](const Value* table) {
     return unsqueeze(edit, r.positions ? edit.op("Gather", {table, r.positions}) : table,
                      {head_axis});
@@ -52,7 +52,8 @@ const Value* rotate(Edit& edit, const Value* x, int64_t heads, const Rotation& r
   // The operator must be told a partial width.
   if (vocabulary == Vocabulary::primitives || edit.opset() < kRotaryEmbeddingSince ||
       (r.partial && !half))
-    return heads > 0 ? hide_heads(edit, spell_out(edit, by_head, 2, r)) : spell_out(edit, x, 1, r);
+    return heads > 0 ? hide_heads(edit, spell_out_rotation(edit, by_head, 2, r))
+                     : spell_out_rotation(edit, x, 1, r);
   Attributes attributes;
   if (r.interleaved) attributes.push_back({"interleaved", int64_t{1}});
   if (heads > 0) attributes.push_back({"num_heads", heads});

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "analysis/runtime_ops.h"
-#include "analysis/schema.h"
-#include "ir/strings.h"
+#include "base/strings.h"
+#include "ops/runtime_ops.h"
+#include "ops/schema.h"
 #include "surgeons/lowering/lowering.h"
 
 namespace graft {

@@ -3,9 +3,9 @@
 #include "analysis/analysis.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
+#include "recognition/tracing.h"
 #include "rewrite/build.h"
 #include "surgeons/moe/dense_layer.h"
-#include "surgeons/tracing.h"
 
 namespace graft::surgeons {
 namespace {
@@ -13,7 +13,10 @@ namespace {
 constexpr std::string_view kDomain = "pkg.nxrt";
 constexpr OpId kMatMul("BlockQuantizedMatMul", kDomain);
 constexpr OpId kMoE("BlockQuantizedMoE", kDomain);
+
+namespace block_moe {
 enum Slot : uint8_t { kInput, kChoices, kFc1, kFc2 = 4, kFc3 = 6, kRoutingWeights = 8 };
+}  // namespace block_moe
 
 struct BlockFormat {
   std::string_view name;
@@ -26,11 +29,6 @@ constexpr BlockFormat kFormats[] = {
     {"iq3_xxs", 256, 98}, {"iq2_s", 256, 82}, {"iq2_xs", 256, 74},  {"iq2_xxs", 256, 66},
     {"iq1_m", 256, 56},   {"iq1_s", 256, 50},
 };
-
-template <class... Args>
-Outcome mismatch(Format<Args...> format, const Args&... arguments) {
-  return Outcome::declined("weight-layout", text<Args...>(format, arguments...));
-}
 
 /// One projection of all the experts.
 struct Bank {
@@ -74,7 +72,7 @@ bool has_weight_per_choice(Analysis& analysis, const DenseLayer& layer) {
   return value == layer.top_k->output(0);
 }
 
-struct Fusion {
+struct BlockFusion {
   DenseLayer layer;
   Bank gate = {}, up = {}, down = {};
 
@@ -101,13 +99,13 @@ struct Fusion {
     std::vector<Tensor> first = gate.weights;
     for (size_t e = 0; joined && e < first.size(); ++e)
       first[e] = Tensor::concat({first[e], up.weights[e]}, 0);
-    Inputs inputs(kRoutingWeights + 1);
-    inputs[kInput] = layer.input();
-    inputs[kChoices] = scattered(filled(shape, 1));
-    inputs[kFc1] = constant(1, first);
-    inputs[kFc2] = constant(2, down.weights);
-    if (!joined) inputs[kFc3] = constant(3, up.weights);
-    inputs[kRoutingWeights] = scattered(build::reshape(
+    Inputs inputs(block_moe::kRoutingWeights + 1);
+    inputs[block_moe::kInput] = layer.input();
+    inputs[block_moe::kChoices] = scattered(filled(shape, 1));
+    inputs[block_moe::kFc1] = constant(1, first);
+    inputs[block_moe::kFc2] = constant(2, down.weights);
+    if (!joined) inputs[block_moe::kFc3] = constant(3, up.weights);
+    inputs[block_moe::kRoutingWeights] = scattered(build::reshape(
         edit, build::cast(edit, layer.routing_weights, DType::float32), {-1, layer.k}));
 
     Attributes attributes = {{"k", layer.k},
@@ -130,7 +128,7 @@ struct Fusion {
   bool is_mixed() const { return gate.format != up.format || gate.format != down.format; }
 };
 
-void run(Rewriter& rewriter) {
+void fuse_block_quantized_layers(Rewriter& rewriter) {
   const Options& options = rewriter.options();
   const auto plan = [&](const DenseLayer& layer, StageLayer& stage) -> Outcome {
     Analysis& analysis = rewriter.analysis();
@@ -138,7 +136,7 @@ void run(Rewriter& rewriter) {
       return Outcome::declined("not-a-dense-layer",
                                text("{} is not proved to have the shape of {}",
                                     layer.routing_weights, layer.top_k->output(1)));
-    Fusion fusion{layer};
+    BlockFusion fusion{layer};
     const int64_t hidden = layer.experts.front().gate->int_or("K", 0);
     const int64_t inner = layer.experts.front().gate->int_or("N", 0);
     for (const Expert& expert : layer.experts) {
@@ -170,7 +168,7 @@ Surgeon fuse_block_quantized_moe() {
                       {"_allow_perproj_v2_schema", OptionType::boolean, "false",
                        "Experimental: let gate, up and down each have a format of their own."}},
           .declines = {"not-a-dense-layer", "weight-layout"},
-          .run = run};
+          .run = fuse_block_quantized_layers};
 }
 
 }  // namespace graft::surgeons

@@ -5,9 +5,9 @@
 
 #include "ir/symbolic.h"
 #include "ir/walk.h"
+#include "recognition/tracing.h"
 #include "rewrite/build.h"
-#include "surgeons/interface/interface.h"
-#include "surgeons/tracing.h"
+#include "rewrite/interface.h"
 
 namespace graft::surgeons {
 namespace {

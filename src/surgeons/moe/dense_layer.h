@@ -47,6 +47,12 @@ struct LayerFusion {
 /// Checks every layer of the main graph before it changes any.
 void fuse_dense_layers(Rewriter& rewriter, const LayerFusion& fusion);
 
+/// Declines a layer whose weights do not fit the fused operator.
+template <class... Args>
+Outcome mismatch(Format<Args...> format, const Args&... arguments) {
+  return Outcome::declined("weight-layout", text<Args...>(format, arguments...));
+}
+
 /// Equal tensors, one for each expert, under a new first axis.
 Tensor stacked(const std::vector<Tensor>& parts);
 

@@ -1,23 +1,21 @@
 #include <algorithm>
 
-#include "analysis/runtime_ops.h"
 #include "ir/walk.h"
+#include "ops/runtime_ops.h"
+#include "recognition/nbits.h"
+#include "recognition/tracing.h"
 #include "rewrite/build.h"
 #include "surgeons/moe/dense_layer.h"
-#include "surgeons/quantization/nbits.h"
-#include "surgeons/tracing.h"
 
 namespace graft::surgeons {
 namespace {
 
 constexpr OpId kQMoE = ms("QMoE");
 constexpr const char* kKernelLimit = "kernel-limit";
-enum Slot : uint8_t { kInput, kLogits, kFc1Weights, kFc2Weights = 5, kFc1Zeros = 11, kFc2Zeros };
 
-template <class... Args>
-Outcome mismatch(Format<Args...> format, const Args&... arguments) {
-  return Outcome::declined("weight-layout", text<Args...>(format, arguments...));
-}
+namespace qmoe {
+enum Slot : uint8_t { kInput, kLogits, kFc1Weights, kFc2Weights = 5, kFc1Zeros = 11, kFc2Zeros };
+}  // namespace qmoe
 
 struct Weights {
   std::vector<NBitsWeight> gate, up, down;
@@ -102,7 +100,7 @@ std::string kernel_limit(const Weights& weights, DType dtype, bool for_cuda,
   return {};
 }
 
-struct Fusion {
+struct QMoEFusion {
   DenseLayer layer;
   const Node* router = nullptr;
   Weights weights = {};
@@ -132,30 +130,31 @@ struct Fusion {
   }
 
   const Value* operator()(Edit& edit, size_t number) const {
-    Inputs inputs(kFc2Zeros + 1);
-    inputs[kInput] = layer.input();
+    Inputs inputs(qmoe::kFc2Zeros + 1);
+    inputs[qmoe::kInput] = layer.input();
     // The kernel takes ranks 2 and 3, and the logits only as rank 2.
     const Shape* shape = edit.analysis().shape(layer.input());
     const bool flatten = !shape || (shape->size() != 2 && shape->size() != 3);
     if (flatten)
-      inputs[kInput] = build::reshape(edit, layer.input(), {-1, weights.gate.front().depth});
-    inputs[kLogits] = narrowed(edit, before_float_casts(edit.analysis(), router->input(0)));
+      inputs[qmoe::kInput] = build::reshape(edit, layer.input(), {-1, weights.gate.front().depth});
+    inputs[qmoe::kLogits] = narrowed(edit, before_float_casts(edit.analysis(), router->input(0)));
     if (!shape || shape->size() != 2)
-      inputs[kLogits] = build::reshape(edit, inputs[kLogits], {-1, std::ssize(layer.experts)});
+      inputs[qmoe::kLogits] =
+          build::reshape(edit, inputs[qmoe::kLogits], {-1, std::ssize(layer.experts)});
 
     for (const bool is_fc1 : {true, false}) {
       const auto constant = [&](std::string_view role, auto part) {
         return edit.constant(stack(is_fc1, part),
                              text("moe.layer{}.fc{}_{}", number, is_fc1 ? 1 : 2, role));
       };
-      const size_t slot = is_fc1 ? kFc1Weights : kFc2Weights;
+      const size_t slot = is_fc1 ? qmoe::kFc1Weights : qmoe::kFc2Weights;
       inputs[slot] = constant("experts_weights", [](const NBitsWeight& weight) {
         return weight.codes.reshaped({weight.rows, weight.depth / 2});
       });
       inputs[slot + 1] =
           narrowed(edit, constant("scales", [](const NBitsWeight& w) { return w.scales; }));
       if ((is_fc1 ? weights.gate : weights.down).front().zero_points)
-        inputs[is_fc1 ? kFc1Zeros : kFc2Zeros] =
+        inputs[is_fc1 ? qmoe::kFc1Zeros : qmoe::kFc2Zeros] =
             constant("zero_points", [](const NBitsWeight& w) { return *w.zero_points; });
     }
 
@@ -179,12 +178,12 @@ struct Fusion {
   }
 };
 
-void run(Rewriter& rewriter) {
+void fuse_nbits_layers(Rewriter& rewriter) {
   const auto* layout = rewriter.options().find<std::string>("layout");
   const bool for_cuda = (layout ? *layout : rewriter.provider()) == "cuda";
   const auto plan = [&](const DenseLayer& layer, StageLayer& stage) -> Outcome {
     Analysis& analysis = rewriter.analysis();
-    Fusion fusion{layer, logits_reader(analysis, layer)};
+    QMoEFusion fusion{layer, logits_reader(analysis, layer)};
     if (!fusion.router)
       return Outcome::declined(
           "routing", text("{} is not a softmax over the largest logits", layer.routing_weights));
@@ -217,7 +216,7 @@ Surgeon fuse_dense_moe_to_qmoe() {
                        "The kernel to lay the weights out for: by default the provider's, or cpu.",
                        {"cpu", "cuda"}}},
           .declines = {kKernelLimit},
-          .run = run};
+          .run = fuse_nbits_layers};
 }
 
 }  // namespace graft::surgeons

@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/numbers.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
 #include "rewrite/build.h"
 #include "rewrite/raising.h"
 #include "rewrite/sweep.h"
 #include "surgeons/normalization/spelled_norm.h"
+#include "tensor/numbers.h"
 
 namespace graft::surgeons {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "analysis/runtime_ops.h"
 #include "graft/surgeon.h"
 #include "ir/symbolic.h"
+#include "ops/runtime_ops.h"
 
 namespace graft::surgeons {
 namespace {

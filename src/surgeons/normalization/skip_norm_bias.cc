@@ -1,5 +1,5 @@
-#include "analysis/runtime_ops.h"
 #include "graft/surgeon.h"
+#include "ops/runtime_ops.h"
 
 namespace graft::surgeons {
 namespace {

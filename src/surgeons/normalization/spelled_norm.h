@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "analysis/formula.h"
+#include "recognition/formula.h"
 
 namespace graft {
 

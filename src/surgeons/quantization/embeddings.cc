@@ -3,13 +3,13 @@
 #include <cmath>
 
 #include "graft/surgeon.h"
-#include "ir/numbers.h"
-#include "ir/storage.h"
 #include "ir/walk.h"
+#include "recognition/nbits.h"
+#include "recognition/tracing.h"
 #include "rewrite/build.h"
-#include "surgeons/quantization/computed.h"
-#include "surgeons/quantization/nbits.h"
-#include "surgeons/tracing.h"
+#include "tensor/computed.h"
+#include "tensor/numbers.h"
+#include "tensor/storage.h"
 
 namespace graft::surgeons {
 namespace {

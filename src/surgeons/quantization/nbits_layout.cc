@@ -1,9 +1,10 @@
 // Surgeons that store the weight of a MatMulNBits in another way, and keep its numbers.
 #include <algorithm>
 
-#include "surgeons/interface/interface.h"
-#include "surgeons/quantization/computed.h"
-#include "surgeons/quantization/nbits.h"
+#include "recognition/nbits.h"
+#include "rewrite/interface.h"
+#include "tensor/computed.h"
+#include "tensor/numbers.h"
 
 namespace graft::surgeons {
 namespace {
@@ -19,7 +20,7 @@ std::string zero_bytes(const NBitsWeight& weight) {
                     repeated(1 << (weight.bits - 1), weight.bits));
   if (!weight.zero_points || weight.zero_points->dtype() != DType::uint8) return bytes;
   bytes = weight.zero_points->bytes();
-  for (char& byte : bytes) byte = repeated(nbits::code_at({&byte, 1}, 0, weight.bits), weight.bits);
+  for (char& byte : bytes) byte = repeated(code_at({&byte, 1}, 0, weight.bits), weight.bits);
   return bytes;
 }
 

@@ -3,10 +3,10 @@
 
 #include "analysis/analysis.h"
 #include "graft/surgeon.h"
-#include "ir/numbers.h"
-#include "ir/storage.h"
 #include "rewrite/build.h"
-#include "surgeons/quantization/computed.h"
+#include "tensor/computed.h"
+#include "tensor/numbers.h"
+#include "tensor/storage.h"
 
 namespace graft::surgeons {
 namespace {

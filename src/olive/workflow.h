@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graft/io.h"
+#include "graft/options.h"
+
+namespace graft {
+
+/// What an Olive config asks for. A bare list or a pass is a workflow of one build.
+struct Workflow {
+  struct Surgery {
+    SurgeonRequest request;
+    /// Where the config has it, such as "passes.fuse.surgeries[2]".
+    std::string place;
+  };
+  struct Pass {
+    std::vector<Surgery> surgeries;
+    bool removes_duplicate_initializers = true;
+    /// Set if the pass says how weights are to be stored.
+    std::optional<WriteOptions> layout;
+  };
+  struct Build {
+    std::string name;
+    std::vector<Pass> passes;
+    /// Empty means all.
+    std::vector<std::string> components;
+    /// Empty unless the build has a folder of its own.
+    std::string output;
+  };
+
+  std::string input;
+  std::string output;
+  /// The short name of the provider that the workflow is meant for, if it names one.
+  std::string provider;
+  std::vector<Build> builds;
+  std::vector<std::string> warnings;
+};
+
+/// Throws `Error`. With `has_model`, `input_model` need not name anything that graft can read.
+Workflow parse_workflow(std::string_view source, bool has_model);
+
+}  // namespace graft

@@ -1,0 +1,155 @@
+#include "package/targets.h"
+
+#include <algorithm>
+
+#include "base/strings.h"
+#include "graft/error.h"
+#include "graft/text.h"
+#include "ops/runtime_ops.h"
+
+namespace graft {
+namespace {
+
+constexpr Stage kCleanUp = {
+    "clean-up",
+    "RemoveNoOps,FoldConstants,SimplifyShapes,EliminateCommonSubexpressions,RemoveNoOps"};
+constexpr Stage kRaising = {
+    "raising",
+    "FuseLayerNormalization(runtime_ops=true),FuseRMSNormalization(runtime_ops=true),"
+    "FuseGelu(runtime_ops=true),FuseRotaryEmbedding(runtime_ops=true),"
+    "FuseAttention(runtime_ops=true)"};
+constexpr Stage kStandardRaising = {
+    "standard raising",
+    "FuseLayerNormalization(runtime_ops=false),FuseRMSNormalization(runtime_ops=false),"
+    "FuseGelu(runtime_ops=false),FuseRotaryEmbedding(runtime_ops=false),"
+    "FuseAttention(runtime_ops=false)"};
+constexpr Stage kSweep = {"sweep", "RemoveDeadCode"};
+
+const std::vector<ProviderOption>& htp_options() {
+  static const std::vector<ProviderOption> options = {
+      {"backend_path", "QnnHtp.dll"},
+      {"htp_performance_mode", "burst"},
+      {"htp_graph_finalization_optimization_mode", "3"},
+      {"enable_htp_shared_memory_allocator", "1"}};
+  return options;
+}
+
+bool answers_to(const Target& target, std::string_view provider) {
+  return equal_ignoring_case(provider, target.provider) ||
+         equal_ignoring_case(provider, target.runtime_name);
+}
+
+std::string valid_pairs() {
+  std::vector<std::string> pairs;
+  for (const Target& target : all_targets())
+    pairs.push_back(text("{}/{}", target.provider, target.device));
+  return join(pairs);
+}
+
+}  // namespace
+
+// A pair without a row is invalid. Of two rows with one runtime name, that name means the first.
+const std::vector<Target>& all_targets() {
+  static const std::vector<Target> targets = {
+      {"cpu", "CPUExecutionProvider", "cpu",
+       "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT]),PackQKVForGroupQueryAttention,"
+       "FuseSkipRMSNormalization,FuseSkipLayerNormalization,FuseBiasSkipLayerNormalization,"
+       "FuseGelu"},
+      {"cuda",
+       "CUDAExecutionProvider",
+       "gpu",
+       "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16,BFLOAT16],padding=right),"
+       "PackQKVForGroupQueryAttention,FuseSkipRMSNormalization,FuseSkipLayerNormalization,"
+       "FuseBiasSkipLayerNormalization",
+       {.provider = "cuda",
+        .options = {{"enable_skip_layer_norm_strict_mode", "1"}},
+        .capture = {{"enable_cuda_graph", "0", "0"}}}},
+      {"dml",
+       "DmlExecutionProvider",
+       "gpu",
+       "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16],padding=right),"
+       "FuseSkipRMSNormalization,FuseSkipLayerNormalization,FuseBiasSkipLayerNormalization,"
+       "FuseGelu,UnpackGroupQueryAttentionQKV,SeparateGroupQueryAttentionRoPE",
+       {.provider = "dml", .capture = {{"enable_graph_capture", "", "0"}}}},
+      {"openvino", "OpenVINOExecutionProvider", "cpu", "", {"OpenVINO", {{"device_type", "CPU"}}}},
+      {"openvino", "OpenVINOExecutionProvider", "gpu", "", {"OpenVINO", {{"device_type", "GPU"}}}},
+      {"openvino", "OpenVINOExecutionProvider", "npu", "", {"OpenVINO", {{"device_type", "NPU"}}}},
+      {"qnn",
+       "QNNExecutionProvider",
+       "gpu",
+       "AttentionToGroupQueryAttention(padding=right),PackQKVForGroupQueryAttention,"
+       "FuseSkipRMSNormalization,AttentionMaskToSequenceLengths",
+       {"QNN", {{"backend_type", "gpu"}, {"enable_dx12_shared_memory_allocator", "1"}}}},
+      {"qnn",
+       "QNNExecutionProvider",
+       "npu",
+       "AttentionToGroupQueryAttention(padding=right),PackQKVForGroupQueryAttention,"
+       "FuseSkipRMSNormalization,AttentionMaskToSequenceLengths,SimplifiedLayerNormToL2Norm",
+       {"QNN", htp_options()}},
+      {"qnn-htp",
+       "QNNExecutionProvider",
+       "npu",
+       "FuseGelu,LowerRuntimeOperators(operators=[SkipLayerNormalization,"
+       "SkipSimplifiedLayerNormalization,PackedMultiHeadAttention,MatMulNBits]),"
+       "UnpackGroupQueryAttentionQKV,SeparateGroupQueryAttentionRoPE,Rank4RMSNormToRank3,"
+       "DecomposeOnnxRotaryEmbedding,TensorScatterToScatterND,DecomposeAttention",
+       {.provider = "QNN", .options = htp_options(), .shares_cache = false},
+       {"Attention", "RotaryEmbedding", "TensorScatter", "Range", gqa::kOp, mha::kOp,
+        ms("PackedMultiHeadAttention"), ms("RotaryEmbedding"), ms("MatMulNBits"),
+        skip_norm::kLayerNorm, skip_norm::kRmsNorm}},
+      {"trt-rtx",
+       "NvTensorRTRTXExecutionProvider",
+       "gpu",
+       "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16,BFLOAT16],padding=right),"
+       "PackQKVForGroupQueryAttention",
+       {.provider = "NvTensorRtRtx", .capture = {{"enable_cuda_graph", "1", "0"}}}},
+      {"vitisai", "VitisAIExecutionProvider", "npu", "", {"VitisAI"}},
+      {"webgpu",
+       "WebGpuExecutionProvider",
+       "gpu",
+       "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT,FLOAT16],padding=right),"
+       "PackQKVForGroupQueryAttention,FuseSkipRMSNormalization,FuseSkipLayerNormalization,"
+       "FuseBiasSkipLayerNormalization,FuseGelu,StaticEmptyKV",
+       {.provider = "webgpu",
+        .capture = {{"enableGraphCapture", "1", "0"}, {"validationMode", "disabled", "basic"}},
+        .longest_shared_cache = 4096}},
+  };
+  return targets;
+}
+
+std::vector<Stage> stages_of(const Target& target) {
+  if (target.surgeons.empty()) return {};
+  return {
+      kCleanUp, target.lacks.empty() ? kRaising : kStandardRaising, {"", target.surgeons}, kSweep};
+}
+
+std::string short_provider_name(std::string_view provider) {
+  for (const Target& target : all_targets())
+    if (answers_to(target, provider)) return std::string(target.provider);
+  return lowercase(provider);
+}
+
+const Target& find_target(std::string_view provider, std::string_view device) {
+  const std::string name = short_provider_name(provider);
+  std::vector<std::string> providers;
+  std::vector<std::string> devices;
+  const Target* only = nullptr;
+  for (const Target& target : all_targets()) {
+    if (std::ranges::find(providers, target.provider) == providers.end())
+      providers.emplace_back(target.provider);
+    if (target.provider != name) continue;
+    if (equal_ignoring_case(device, target.device)) return target;
+    devices.emplace_back(target.device);
+    only = &target;
+  }
+  if (!only)
+    throw UsageError(text("there is no execution provider {}", quote(provider)),
+                     suggest(provider, providers));
+  if (device.empty() && devices.size() == 1) return *only;
+  throw UsageError(
+      device.empty() ? text("{} needs a device", name)
+                     : text("{} does not run on the device {}", name, quote(device)),
+      text("give --device {}; the valid pairs are {}", join(devices, " or "), valid_pairs()));
+}
+
+}  // namespace graft

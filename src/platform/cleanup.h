@@ -1,0 +1,52 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "platform/file.h"
+
+namespace graft {
+
+/// Removes a file or folder, which need not exist yet, when it goes out of scope.
+class Temporary {
+ public:
+  enum class Removal : uint8_t { whole, if_empty };
+
+  explicit Temporary(std::filesystem::path path, Removal removal = Removal::whole);
+  Temporary(const Temporary&) = delete;
+  Temporary& operator=(const Temporary&) = delete;
+  ~Temporary();
+
+  const std::filesystem::path& path() const { return path_; }
+  /// Creates it as a folder, which `remove_leftovers` spares for as long as this object lives.
+  void create_folder();
+  /// It has become part of the result, or has been renamed.
+  void keep();
+  void remove() const;
+
+ private:
+  std::filesystem::path path_;
+  Removal removal_;
+  uint64_t serial_;
+  std::unique_ptr<Descriptor> claim_;
+};
+
+/// An unused hidden name beside `destination`, by which `remove_leftovers` knows its purpose.
+std::filesystem::path hidden_sibling(const std::filesystem::path& destination);
+bool is_hidden_sibling(const std::filesystem::path& path);
+
+/// Removes the hidden siblings that killed runs left beside `destination`. Call it once the
+/// destination is in place, since the earlier one may have needed them.
+void remove_leftovers(const std::filesystem::path& destination,
+                      const std::function<bool(const std::filesystem::path&)>& is_needed = {});
+
+/// From now on SIGINT, SIGTERM and SIGHUP remove every `Temporary` before they end the process.
+/// Only a program's `main` may ask for this: a library leaves signals alone.
+void remove_temporaries_on_signals();
+
+/// Those signals wait while the result is held, so that several renames act as one.
+[[nodiscard]] std::unique_lock<std::recursive_mutex> defer_signals();
+
+}  // namespace graft
