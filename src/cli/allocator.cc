@@ -2,6 +2,8 @@
 
 #include <new>
 
+#include "platform/process.h"
+
 #ifdef GRAFT_MIMALLOC
 #include <mimalloc.h>
 
@@ -15,8 +17,6 @@ void operator delete(void* memory) noexcept { mi_free(memory); }
 void operator delete(void* memory, size_t /*size*/) noexcept { mi_free(memory); }
 void operator delete[](void* memory) noexcept { mi_free(memory); }
 void operator delete[](void* memory, size_t /*size*/) noexcept { mi_free(memory); }
-#elif defined(__GLIBC__)
-#include <malloc.h>
 #endif
 
 namespace graft::cli {
@@ -24,9 +24,8 @@ namespace graft::cli {
 void tune_allocator() {
 #ifdef GRAFT_MIMALLOC
   mi_option_enable(mi_option_large_os_pages);
-#elif defined(__GLIBC__)
-  // Merging glibc's fast bins again and again costs more than they save.
-  ::mallopt(M_MXFAST, 0);
+#else
+  tune_system_allocator();
 #endif
 }
 

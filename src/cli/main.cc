@@ -1,11 +1,10 @@
 #include <fmt/core.h>
 
-#include <csignal>
-
 #include "cli/allocator.h"
 #include "cli/arguments.h"
 #include "graft/error.h"
 #include "platform/cleanup.h"
+#include "platform/signals.h"
 
 namespace {
 
@@ -19,7 +18,7 @@ int fail(int status, const char* message, const std::string& hint) {
 
 int main(int argc, char** argv) {
   using namespace graft;
-  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails the write, with a message.
+  survive_file_size_limit();
   remove_temporaries_on_signals();
   cli::tune_allocator();
   try {

@@ -1,13 +1,12 @@
 #include "cli/progress_bar.h"
 
 #include <fmt/core.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "base/strings.h"
+#include "platform/terminal.h"
 
 namespace graft::cli {
 namespace {
@@ -19,15 +18,15 @@ constexpr uint64_t kBesideBar = sizeof "writing [] 1.23 GB of 1.23 GB";
 
 // A line that wraps could not be drawn over.
 uint64_t bar_width() {
-  winsize size{};
-  if (::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_col == 0) return kWidestBar;
-  return std::clamp<uint64_t>(size.ws_col, kBesideBar + 1, kBesideBar + kWidestBar) - kBesideBar;
+  const std::optional<unsigned> columns = terminal_columns();
+  if (!columns) return kWidestBar;
+  return std::clamp<uint64_t>(*columns, kBesideBar + 1, kBesideBar + kWidestBar) - kBesideBar;
 }
 
 }  // namespace
 
 ProgressBar::ProgressBar()
-    : enabled_(::isatty(STDERR_FILENO) != 0), next_draw_(Clock::now() + kFirstDraw) {}
+    : enabled_(errors_go_to_terminal()), next_draw_(Clock::now() + kFirstDraw) {}
 
 void ProgressBar::update(uint64_t done, uint64_t total) {
   if (done >= total) clear();

@@ -42,7 +42,7 @@ DataLayout layout_for(const std::string& file_name, const WriteOptions& options,
   if (!options.all_tensors_to_one_file) return {std::nullopt, reserved};
 
   const auto is_reserved = [&](const std::string& name) {
-    const std::string plain = std::filesystem::path(name).lexically_normal();
+    const std::string plain = std::filesystem::path(name).lexically_normal().generic_string();
     return std::ranges::any_of(
         reserved, [&](const auto& other) { return equal_ignoring_case(plain, other); });
   };
@@ -77,7 +77,7 @@ EncodedModel::EncodedModel(const Model& model, const std::filesystem::path& path
   for (const Policy policy :
        {Policy::as_it_came, Policy::by_size, Policy::by_size_with_attributes}) {
     if (policy == Policy::as_it_came && options.save_as_external_data) continue;
-    DataLayout layout = layout_for(path.filename(), options, reused);
+    DataLayout layout = layout_for(path.filename().string(), options, reused);
     wire::Blobs blobs;
     const auto place = [&](const Tensor& tensor, onnx::TensorProto& out, bool in_attribute) {
       if (goes_outside(tensor, in_attribute, policy, model, options)) {

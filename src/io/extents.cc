@@ -1,11 +1,7 @@
 #include "io/extents.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <chrono>
 #include <future>
 
@@ -21,8 +17,7 @@ constexpr std::chrono::milliseconds kReportEvery(50);
 /// One thread's place in the file.
 class Cursor final : public SeekableSink {
  public:
-  Cursor(int fd, const std::string& name, CountBytes count)
-      : fd_(fd), name_(name), count_(std::move(count)) {}
+  Cursor(const OutputFile& file, CountBytes count) : file_(file), count_(std::move(count)) {}
 
   uint64_t position() const override { return flushed_ + pending_.size(); }
 
@@ -42,21 +37,14 @@ class Cursor final : public SeekableSink {
   }
 
   void copy(const File& file, uint64_t offset, uint64_t length) override {
-#ifdef __linux__
     if (length >= kGatherBelow) flush();
-    const auto source = file.open();
     while (length >= kGatherBelow) {
-      auto from = static_cast<off_t>(offset);
-      auto to = static_cast<off_t>(flushed_);
-      const ssize_t count =
-          ::copy_file_range(source->get(), &from, fd_, &to, std::min(length, kCopyStep), 0);
-      // Not every pair of file systems can. A real fault shows again below, with the right name.
-      if (count <= 0) break;
-      offset += static_cast<uint64_t>(count);
-      length -= static_cast<uint64_t>(count);
+      const uint64_t count = file_.copy(flushed_, file, offset, std::min(length, kCopyStep));
+      if (count == 0) break;
+      offset += count;
+      length -= count;
       advance(count);
     }
-#endif
     ByteSink::copy(file, offset, length);
   }
 
@@ -67,35 +55,21 @@ class Cursor final : public SeekableSink {
 
  private:
   void write_through(std::string_view bytes) {
-    while (!bytes.empty()) {
-      const ssize_t count = ::pwrite(fd_, bytes.data(), bytes.size(), static_cast<off_t>(flushed_));
-      if (count < 0 && errno == EINTR) continue;
-      if (count < 0) throw_system_error(name_, "write it");
-      bytes.remove_prefix(static_cast<size_t>(count));
-      advance(count);
-    }
+    if (bytes.empty()) return;
+    file_.write(flushed_, bytes);
+    advance(bytes.size());
   }
 
-  void advance(ssize_t count) {
-    flushed_ += static_cast<uint64_t>(count);
-    count_(static_cast<uint64_t>(count));
+  void advance(uint64_t count) {
+    flushed_ += count;
+    count_(count);
   }
 
-  int fd_;
-  const std::string& name_;
+  const OutputFile& file_;
   CountBytes count_;
   std::string pending_;
   uint64_t flushed_ = 0;
 };
-
-// Claiming the space first fails early, and makes the writes cheaper.
-void reserve(int fd, uint64_t size, const std::string& name) {
-#ifdef __linux__
-  if (size == 0 || ::fallocate(fd, 0, 0, static_cast<off_t>(size)) == 0) return;
-  if (errno == ENOSPC || errno == EDQUOT) throw_system_error(name, "write it");
-#endif
-  if (::ftruncate(fd, static_cast<off_t>(size)) != 0) throw_system_error(name, "write it");
-}
 
 bool is_worth_sharing(const Extent& extent) {
   return extent.length >= kChunkBytes && extent.storage->depth() > 0;
@@ -105,8 +79,8 @@ bool is_worth_sharing(const Extent& extent) {
 // thread, and recipes nothing from a third.
 class ExtentWriter {
  public:
-  ExtentWriter(const Extents& extents, int fd, const std::string& name, const CountBytes& count)
-      : extents_(extents), fd_(fd), name_(name), count_(count) {
+  ExtentWriter(const Extents& extents, const OutputFile& file, const CountBytes& count)
+      : extents_(extents), file_(file), count_(count) {
     for (const Extent& extent : extents.list())
       if (is_worth_sharing(extent)) recipes_.push_back(&extent);
     // The largest first, so that both threads finish together.
@@ -119,7 +93,7 @@ class ExtentWriter {
 
   void write() {
     if (!recipes_.empty()) helper_ = std::async(std::launch::async, [this] { help(); });
-    Cursor cursor(fd_, name_, [this](uint64_t bytes) { report(bytes); });
+    Cursor cursor(file_, [this](uint64_t bytes) { report(bytes); });
     write_plain(cursor);
     write_recipes(cursor);
     while (helper_.valid()) {
@@ -132,7 +106,7 @@ class ExtentWriter {
   struct Cancelled {};
 
   void help() {
-    Cursor cursor(fd_, name_, [this](uint64_t bytes) {
+    Cursor cursor(file_, [this](uint64_t bytes) {
       if (cancelled_) throw Cancelled();
       unreported_ += bytes;
     });
@@ -164,8 +138,7 @@ class ExtentWriter {
   }
 
   const Extents& extents_;
-  int fd_;
-  const std::string& name_;
+  const OutputFile& file_;
   const CountBytes& count_;
   std::vector<const Extent*> recipes_;
   std::atomic<size_t> next_recipe_ = 0;
@@ -190,10 +163,9 @@ void Extents::append_part(std::shared_ptr<const Storage> storage, uint64_t start
   list_.push_back({std::move(storage), size(), length, start});
 }
 
-void write_extents(const Extents& extents, int fd, const std::string& name,
-                   const CountBytes& count) {
-  reserve(fd, extents.size(), name);
-  ExtentWriter(extents, fd, name, count).write();
+void write_extents(const Extents& extents, const OutputFile& file, const CountBytes& count) {
+  file.reserve(extents.size());
+  ExtentWriter(extents, file, count).write();
 }
 
 }  // namespace graft

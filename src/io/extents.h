@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "platform/file.h"
 #include "tensor/storage.h"
 
 namespace graft {
@@ -35,9 +36,8 @@ class Extents {
 /// Told on the calling thread how many more bytes are written. It may throw to cancel.
 using CountBytes = std::function<void(uint64_t)>;
 
-/// Fills the empty file `fd`, which errors call `name`. The kernel copies file ranges, and a
-/// second thread computes large recipes meanwhile.
-void write_extents(const Extents& extents, int fd, const std::string& name,
-                   const CountBytes& count);
+/// Fills an empty file. The kernel copies file ranges, and a second thread computes large recipes
+/// meanwhile.
+void write_extents(const Extents& extents, const OutputFile& file, const CountBytes& count);
 
 }  // namespace graft

@@ -2,7 +2,6 @@
 
 #include <cctype>
 #include <charconv>
-#include <filesystem>
 
 #include "base/strings.h"
 #include "graft/error.h"
@@ -33,10 +32,10 @@ std::optional<uint64_t> number_in(const std::map<std::string, std::string>& entr
 
 }  // namespace
 
-bool stays_inside(const std::string& location) {
-  const std::filesystem::path path = std::filesystem::path(location).lexically_normal();
+bool stays_inside(const std::filesystem::path& location) {
+  const std::filesystem::path path = location.lexically_normal();
   return !path.empty() && path.is_relative() && *path.begin() != ".." &&
-         location.find('\0') == std::string::npos;
+         location.string().find('\0') == std::string::npos;
 }
 
 std::shared_ptr<const Storage> DataFiles::open(const std::map<std::string, std::string>& entries,
@@ -51,11 +50,11 @@ std::shared_ptr<const Storage> DataFiles::open(const std::map<std::string, std::
     throw Error(text("{} needs {} bytes for its shape, but its external length is {}", what,
                      byte_size, *length));
   if (offset + byte_size > file->size() && is_lfs_pointer(*file))
-    throw Error(text("{} is stored in {}, which is a Git LFS pointer", what, file->path()),
+    throw Error(text("{} is stored in {}, which is a Git LFS pointer", what, file->path().string()),
                 kFetchLfsHint);
   if (offset + byte_size > file->size())
     throw Error(text("{} ends at byte {}, but {} has only {} bytes", what, offset + byte_size,
-                     file->path(), file->size()),
+                     file->path().string(), file->size()),
                 "the data file looks cut short; copy it again");
   return std::make_shared<FileRange>(file, offset);
 }
@@ -68,8 +67,7 @@ std::shared_ptr<const File> DataFiles::open_file(const std::string& location,
                      location.starts_with('/') ? "an absolute path" : "outside the model's folder"),
                 "ONNX allows only locations within the model's folder");
   try {
-    const std::filesystem::path path = std::filesystem::path(folder_) / location;
-    return std::make_shared<File>(path.string(), files_.size() <= kMostFilesKeptOpen);
+    return std::make_shared<File>(folder_ / location, files_.size() <= kMostFilesKeptOpen);
   } catch (const Error& error) {
     throw Error(text("{} is stored in {}", what, printable(error.what())),
                 "a model's data file has to be copied along with it");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -11,17 +12,17 @@
 
 namespace graft {
 
-/// A model may have more data files than a process may have descriptors.
+/// A model may have more data files than a process may have open.
 inline constexpr size_t kMostFilesKeptOpen = 64;
 
 /// Whether a relative path stays in the folder that it starts from. Symbolic links are not
 /// followed for this: model caches are made of them.
-bool stays_inside(const std::string& location);
+bool stays_inside(const std::filesystem::path& location);
 
 /// Opens the external data of one model.
 class DataFiles {
  public:
-  explicit DataFiles(std::string folder) : folder_(std::move(folder)) {}
+  explicit DataFiles(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
   /// `entries` are a tensor's `external_data`, and `what` names it in errors.
   std::shared_ptr<const Storage> open(const std::map<std::string, std::string>& entries,
@@ -32,7 +33,7 @@ class DataFiles {
  private:
   std::shared_ptr<const File> open_file(const std::string& location, const std::string& what) const;
 
-  std::string folder_;
+  std::filesystem::path folder_;
   std::map<std::string, std::shared_ptr<const File>> files_;
 };
 

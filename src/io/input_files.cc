@@ -1,15 +1,13 @@
 #include "io/input_files.h"
 
-#include <sys/stat.h>
-
 #include <set>
-#include <tuple>
 
 #include "base/strings.h"
 #include "graft/error.h"
 #include "graft/text.h"
 #include "io/external_data.h"
 #include "platform/cleanup.h"
+#include "platform/file_system.h"
 
 namespace graft {
 namespace {
@@ -19,8 +17,8 @@ namespace fs = std::filesystem;
 /// A name in a folder, which is what a rename replaces. Other names of the same file, hard or
 /// symbolic, are other entries, and replacing those loses nothing.
 struct Entry {
-  std::pair<dev_t, ino_t> folder;
-  ino_t file;
+  FileId folder;
+  FileId file;
   /// In lower case, as a file system may ignore it; `file` tells such names apart elsewhere.
   std::string name;
 
@@ -28,12 +26,10 @@ struct Entry {
 };
 
 std::optional<Entry> entry_at(const fs::path& path) {
-  struct stat folder{};
-  struct stat file{};
-  if (::stat(fs::absolute(path).parent_path().c_str(), &folder) != 0 ||
-      ::lstat(path.c_str(), &file) != 0)
-    return std::nullopt;
-  return Entry{{folder.st_dev, folder.st_ino}, file.st_ino, lowercase(path.filename().string())};
+  const std::optional<FileId> folder = id_of(fs::absolute(path).parent_path());
+  const std::optional<FileId> file = id_of_entry(path);
+  if (!folder || !file) return std::nullopt;
+  return Entry{*folder, *file, lowercase(path.filename().string())};
 }
 
 // The file's own entry, and those that symbolic links lead through from there.
@@ -59,15 +55,15 @@ bool replaces_input(const Model& model, const fs::path& output) {
          entries_behind(*model.file).contains(*replaced);
 }
 
-void protect_input(const Model& model, const std::vector<std::string>& outputs, bool reuses_data) {
+void protect_input(const Model& model, const std::vector<fs::path>& outputs, bool reuses_data) {
   const bool in_place = replaces_input(model, outputs.front());
   std::set<Entry> needed;
   if (model.file && !in_place) needed = entries_behind(*model.file);
   if (!in_place || reuses_data)
     for (const auto& file : model.data_files) needed.merge(entries_behind(*file));
-  for (const std::string& output : outputs) {
+  for (const fs::path& output : outputs) {
     if (const std::optional<Entry> entry = entry_at(output); entry && needed.contains(*entry))
-      throw Error(text("{}: writing it would destroy a file that the input needs", output),
+      throw Error(text("{}: writing it would destroy a file that the input needs", output.string()),
                   "choose another name for the output");
   }
 }
@@ -86,9 +82,9 @@ std::map<const File*, std::string> reusable_locations(const Model& model, const 
       location = fs::relative(path.parent_path(), folder) / path.filename();
     if (!leads_there(location))
       throw UsageError(text("{}: reuse_weights cannot refer to {}, which is outside its folder",
-                            output.string(), file->path()),
+                            output.string(), file->path().string()),
                        "put the output beside the input");
-    locations[file.get()] = location.lexically_normal();
+    locations[file.get()] = location.lexically_normal().generic_string();
   }
   return locations;
 }

@@ -15,7 +15,8 @@ bool replaces_input(const Model& model, const std::filesystem::path& output);
 
 /// Throws if replacing one of `outputs`, the model file first, would break the input. One that
 /// is itself replaced needs its data no longer, unless the output goes on using it.
-void protect_input(const Model& model, const std::vector<std::string>& outputs, bool reuses_data);
+void protect_input(const Model& model, const std::vector<std::filesystem::path>& outputs,
+                   bool reuses_data);
 
 /// The location by which a model at `output` can name each data file of the input. Throws if
 /// one is not under the output's folder.

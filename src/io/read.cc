@@ -44,7 +44,7 @@ class Source {
     }
   }
 
-  std::unique_ptr<Model> convert(const std::string& folder) {
+  std::unique_ptr<Model> convert(const std::filesystem::path& folder) {
     DataFiles data_files(folder);
     if (options_.on_duplicate) drop_duplicates(proto_, {blobs_, data_files}, options_);
     return model_from_proto(proto_, bulk_, {blobs_, data_files});
@@ -65,7 +65,7 @@ std::unique_ptr<Model> read_model(const std::string& path, const ReadOptions& op
   try {
     Source source(options);
     source.parse_file(file);
-    auto model = source.convert(std::filesystem::path(path).parent_path().string());
+    auto model = source.convert(file->path().parent_path());
     model->file = file;
     return model;
   } catch (const Error& error) {

@@ -24,7 +24,7 @@ void resolve_training_data(onnx::ModelProto& proto, const TensorSources& sources
     const Tensor tensor = tensor_from_proto(consumed, sources, "a tensor for training");
     const auto& range = dynamic_cast<const FileRange&>(*tensor.storage());
     stored.clear_external_data();
-    refer_to(range.file().path(), range.start(), tensor.byte_size(), stored);
+    refer_to(range.file().path().string(), range.start(), tensor.byte_size(), stored);
   });
 }
 
@@ -32,7 +32,7 @@ void place_training_data(const Model& model, const PlaceTensor& place, onnx::Mod
   const auto origin =
       std::make_shared<TensorOrigin>(TensorOrigin{TensorOrigin::Encoding::external});
   for_each_external(proto, [&](onnx::TensorProto& stored) {
-    const std::string path = stored.external_data(0).value();
+    const std::filesystem::path path = stored.external_data(0).value();
     const uint64_t offset = std::stoull(stored.external_data(1).value());
     const auto file = std::ranges::find(model.data_files, path, &File::path);
     if (file == model.data_files.end())

@@ -1,6 +1,4 @@
 // Writes a model and its data files so that no failure or kill leaves a mismatched pair.
-#include <unistd.h>
-
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -11,14 +9,13 @@
 #include "graft/text.h"
 #include "io/encoded_model.h"
 #include "io/input_files.h"
-#include "io/staged_file.h"
+#include "io/whole_file.h"
+#include "platform/file_system.h"
 
 namespace graft {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_taken(const fs::path& path) { return ::access(path.c_str(), F_OK) == 0; }
 
 class ModelWriter {
  public:
@@ -28,17 +25,18 @@ class ModelWriter {
         options_(options),
         encoded_(model, path_, options),
         in_place_(replaces_input(model, path_)),
-        result_{{path_}, encoded_.message().size(), encoded_.warnings()} {
+        files_{path_},
+        result_{{}, encoded_.message().size(), encoded_.warnings()} {
     for (const DataLayout::DataFile& file : encoded_.data_files()) {
-      result_.files.push_back(path_.parent_path() / file.location);
+      files_.push_back(path_.parent_path() / file.location);
       result_.bytes += file.contents.size();
     }
   }
 
   WriteResult write() {
-    protect_input(model_, result_.files, options_.reuse_weights);
-    durable_ = std::ranges::any_of(result_.files, is_taken);
-    for (const std::string& file : result_.files) folders_.create_for(file);
+    protect_input(model_, files_, options_.reuse_weights);
+    durable_ = std::ranges::any_of(files_, is_taken);
+    for (const fs::path& file : files_) folders_.create_for(file);
     stage();
     // The last chance to cancel.
     if (options_.progress) options_.progress(result_.bytes, result_.bytes);
@@ -50,11 +48,12 @@ class ModelWriter {
       publish();
       sweep();
     }
+    for (const fs::path& file : files_) result_.files.push_back(file.string());
     return result_;
   }
 
  private:
-  std::span<const std::string> data_paths() const { return std::span(result_.files).subspan(1); }
+  std::span<const fs::path> data_paths() const { return std::span(files_).subspan(1); }
 
   // All hidden names are the model file's, so that the next run finds any that this one leaves.
   fs::path hidden_beside(const fs::path& file) const {
@@ -68,17 +67,17 @@ class ModelWriter {
       if (options_.progress && done < result_.bytes) options_.progress(done, result_.bytes);
     };
     message_.emplace(path_, hidden_beside(path_));
-    for (const std::string& path : data_paths()) {
+    for (const fs::path& path : data_paths()) {
       const Extents& contents = encoded_.data_files()[data_.size()].contents;
-      data_.emplace_back(path, hidden_beside(path)).fill(contents, durable_, count);
+      fill(data_.emplace_back(path, hidden_beside(path)), contents, durable_, count);
       if (data_.size() > kMostFilesKeptOpen) data_.back().park();
     }
-    message_->fill(encoded_.message(), durable_, count);
+    fill(*message_, encoded_.message(), durable_, count);
   }
 
   void publish() {
     std::deque<Temporary> added;
-    for (const std::string& path : data_paths())
+    for (const fs::path& path : data_paths())
       if (!is_taken(path)) added.emplace_back(path);
     for (StagedFile& file : data_) file.publish();
     if (!data_.empty()) sync_names();
@@ -94,7 +93,7 @@ class ModelWriter {
     std::deque<Temporary> hidden;
     for (size_t i = 0; i < data_.size(); ++i) {
       const DataLayout::DataFile& file = encoded_.data_files()[i];
-      relocations[file.location] = hidden_beside(file.location);
+      relocations[file.location] = hidden_beside(file.location).generic_string();
       const fs::path name = path_.parent_path() / relocations[file.location];
       hidden.emplace_back(name);
       if (!data_[i].link_as(name)) write_now(name, file.contents);
@@ -108,8 +107,8 @@ class ModelWriter {
       publish();
       sweep();
     } catch (const Error& error) {
-      result_.files.resize(1);
-      for (const Temporary& file : hidden) result_.files.push_back(file.path());
+      files_.resize(1);
+      for (const Temporary& file : hidden) files_.push_back(file.path());
       result_.warnings.push_back(text("{}. The model is whole, but its data is in {}", error.what(),
                                       hidden.front().path().string()));
     }
@@ -117,14 +116,14 @@ class ModelWriter {
 
   void write_now(const fs::path& path, const Extents& contents) const {
     StagedFile file(path, hidden_beside(path));
-    file.fill(contents, true);
+    fill(file, contents, true);
     file.publish();
   }
 
   // The model's name, in each folder that is written to.
   std::set<fs::path> places() const {
     std::set<fs::path> all;
-    for (const fs::path file : result_.files) all.insert(file.parent_path() / path_.filename());
+    for (const fs::path& file : files_) all.insert(file.parent_path() / path_.filename());
     return all;
   }
 
@@ -147,6 +146,8 @@ class ModelWriter {
   const WriteOptions& options_;
   EncodedModel encoded_;
   bool in_place_;
+  /// The model, then its data files.
+  std::vector<fs::path> files_;
   WriteResult result_;
   bool durable_ = false;
   NewFolders folders_;

@@ -1,49 +1,24 @@
 #include "package/staged_folder.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstdio>
 #include <tuple>
 
 #include "graft/error.h"
 #include "graft/text.h"
 #include "package/package.h"
+#include "platform/file_system.h"
 
 namespace graft {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::error_code last_error() { return {errno, std::generic_category()}; }
-
-std::error_code exchange([[maybe_unused]] const fs::path& a, [[maybe_unused]] const fs::path& b) {
-#if defined(__linux__)
-  if (::renameat2(AT_FDCWD, a.c_str(), AT_FDCWD, b.c_str(), RENAME_EXCHANGE) == 0) return {};
-#elif defined(__APPLE__)
-  if (::renamex_np(a.c_str(), b.c_str(), RENAME_SWAP) == 0) return {};
-#else
-  errno = ENOTSUP;
-#endif
-  return last_error();
-}
-
-void move(const fs::path& from, const fs::path& to) {
-  if (::rename(from.c_str(), to.c_str()) != 0) throw_system_error(to, "replace it");
-}
-
-void sync(const fs::path& path, const fs::path& shown) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (::fsync(file.get()) != 0) throw_system_error(shown, "write it");
-}
-
 bool is_real_folder(const fs::path& path) { return fs::is_directory(fs::symlink_status(path)); }
 
 std::set<std::string> files_under(const fs::path& folder) {
   std::set<std::string> files;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder))
-    if (!entry.is_directory()) files.insert(entry.path().lexically_relative(folder));
+    if (!entry.is_directory())
+      files.insert(entry.path().lexically_relative(folder).generic_string());
   return files;
 }
 
@@ -61,7 +36,7 @@ void check_room(const fs::path& folder, const fs::path& file) {
                        parent.string()),
                   "write the package to another folder");
   }
-  if (::access(parent.c_str(), W_OK) != 0) throw_system_error(parent, "write to it");
+  require_writable(parent);
 }
 
 // Gives everything under `from` a second name under `to`, unless that name is taken or `skipped`.
@@ -73,10 +48,9 @@ std::error_code link_tree(const fs::path& from, const fs::path& to,
     const fs::path name = to / relative;
     if (is_real_folder(at->path())) {
       fs::create_directory(name, at->path(), error);
-    } else if (!skipped.contains(relative) &&
-               ::linkat(AT_FDCWD, at->path().c_str(), AT_FDCWD, name.c_str(), 0) != 0 &&
-               errno != EEXIST) {
-      return last_error();
+    } else if (!skipped.contains(relative.generic_string())) {
+      error = add_name(at->path(), name);
+      if (error == std::errc::file_exists) error.clear();
     }
     if (!error) at.increment(error);
   }
@@ -91,9 +65,9 @@ void move_files(const std::set<std::string>& files, const std::set<std::string>&
     if (is_model_file(file)) fs::remove(to / file);
   for (const bool models : {false, true})
     for (const std::string& file : files)
-      if (is_model_file(file) == models) move(from / file, to / file);
+      if (is_model_file(file) == models) rename_over(from / file, to / file);
   for (const std::string& file : obsolete)
-    if (!files.contains(file)) ::unlink((to / file).c_str());
+    if (!files.contains(file)) remove_file(to / file);
   for (const std::string& file : files) sync_folder_of(to / file);
 }
 
@@ -111,7 +85,9 @@ StagedFolder::StagedFolder(const fs::path& destination) : destination_(real_fold
     // Files cannot be renamed into a mount point from outside, and the parent may be read-only.
     Temporary probe(hidden_sibling(destination_ / "new"));
     probe.create_folder();
-    if (::rename(probe.path().c_str(), work_->path().c_str()) == 0) {
+    std::error_code error;
+    fs::rename(probe.path(), work_->path(), error);
+    if (!error) {
       work_->remove();
     } else {
       work_.emplace(hidden_sibling(destination_ / "new"));
@@ -131,10 +107,9 @@ bool StagedFolder::swap_in_stand_in(const fs::path& stand_in,
   fs::create_directory(stand_in, destination_, error);
   if (!error) error = link_tree(path(), stand_in, {});
   if (!error) error = link_tree(destination_, stand_in, obsolete);
-  if (!error) error = exchange(stand_in, destination_);
+  if (!error) error = exchange_names(stand_in, destination_);
   // These would stop the files halfway too. Any other means that this file system cannot do it.
-  if (error.value() == ENOSPC || error.value() == EDQUOT || error.value() == EIO)
-    throw Error(text("{}: cannot replace it: {}", destination_.string(), error.message()));
+  if (is_disk_fault(error)) throw_system_error(destination_, "replace it", error);
   return !error;
 }
 
@@ -152,7 +127,7 @@ void StagedFolder::update(const std::set<std::string>& files,
                                    path().string()));
   }
   // Should this fail, the stand-in stays too.
-  if (is_aside) std::ignore = exchange(aside, destination_);
+  if (is_aside) std::ignore = exchange_names(aside, destination_);
 }
 
 void StagedFolder::publish(const std::set<std::string>& obsolete) {
@@ -160,14 +135,15 @@ void StagedFolder::publish(const std::set<std::string>& obsolete) {
     const std::set<std::string> files = files_under(path());
     for (const std::string& file : files) {
       check_room(destination_, file);
-      sync(path() / file, destination_ / file);
+      if (const std::error_code error = sync_file(path() / file))
+        throw_system_error(destination_ / file, "write it", error);
     }
     const auto lock = defer_signals();
     update(files, obsolete);
     sync_folder_of(destination_);
   } else {
     const auto lock = defer_signals();
-    move(path(), destination_);
+    rename_over(path(), destination_);
   }
   work_.reset();
   remove_leftovers(destination_);

@@ -5,7 +5,6 @@
 #include <set>
 #include <string>
 
-#include "io/staged_file.h"
 #include "platform/cleanup.h"
 
 namespace graft {

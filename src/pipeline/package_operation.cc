@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/strings.h"
+#include "io/whole_file.h"
 #include "ops/runtime_ops.h"
 #include "package/genai_config.h"
 #include "package/package.h"

@@ -1,19 +1,13 @@
 #include "platform/cleanup.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
-#include <array>
-#include <cerrno>
-#include <csignal>
 #include <map>
 #include <random>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "graft/format.h"
+#include "platform/file_system.h"
+#include "platform/signals.h"
 
 namespace graft {
 namespace {
@@ -36,31 +30,10 @@ Temporaries& temporaries() {
   return *all;
 }
 
-std::array<int, 2> signal_pipe;
-
-// A handler may do next to nothing, so a thread does the removing.
-void forward_signal(int number) {
-  const int saved = errno;
-  [[maybe_unused]] const ssize_t sent = ::write(signal_pipe[1], &number, sizeof number);
-  errno = saved;
-}
-
-void await_signal() {
-  int number = 0;
-  while (::read(signal_pipe[0], &number, sizeof number) != sizeof number) continue;
-  const auto until_the_end = defer_signals();
+void remove_temporaries_for_good() {
+  // Never unlocked, so that no other thread makes or publishes anything more.
+  temporaries().mutex.lock();
   for (const auto& [serial, temporary] : temporaries().live) temporary->remove();
-  std::signal(number, SIG_DFL);
-  std::raise(number);
-}
-
-void start_watcher() {
-  if (::pipe(signal_pipe.data()) != 0) throw_system_error("a pipe", "create it");
-  for (const int fd : signal_pipe) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
-  std::thread(await_signal).detach();
-  // One that is ignored, as under nohup, stays ignored.
-  for (const int number : {SIGINT, SIGTERM, SIGHUP})
-    if (std::signal(number, forward_signal) == SIG_IGN) std::signal(number, SIG_IGN);
 }
 
 // A hash, since the name itself may be as long as a name can be. It is FNV-1a, which unlike
@@ -70,16 +43,6 @@ std::string hidden_prefix_for(const fs::path& destination) {
   for (const char c : destination.filename().string())
     hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
   return text("{}{:016x}-", kHiddenPrefix, hash);
-}
-
-std::unique_ptr<Descriptor> open_to_lock(const fs::path& path) {
-  return std::make_unique<Descriptor>(
-      ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
-}
-
-bool is_claimed(const fs::path& path) {
-  const auto descriptor = open_to_lock(path);
-  return ::flock(descriptor->get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
 }  // namespace
@@ -97,9 +60,8 @@ Temporary::~Temporary() {
 
 void Temporary::create_folder() {
   const auto lock = defer_signals();
-  if (::mkdir(path_.c_str(), 0777) != 0) throw_system_error(path_, "create the folder");
-  claim_ = open_to_lock(path_);
-  ::flock(claim_->get(), LOCK_EX | LOCK_NB);
+  create_new_folder(path_);
+  claim_ = claim(path_);
 }
 
 void Temporary::keep() {
@@ -109,7 +71,7 @@ void Temporary::keep() {
 
 void Temporary::remove() const {
   if (removal_ == Removal::if_empty) {
-    ::rmdir(path_.c_str());
+    remove_folder_if_empty(path_);
     return;
   }
   // After a signal, another thread may still be adding files.
@@ -117,6 +79,23 @@ void Temporary::remove() const {
   std::error_code error;
   for (int attempt = 0; attempt < kAttempts && (attempt == 0 || error); ++attempt)
     fs::remove_all(path_, error);
+}
+
+NewFolders::~NewFolders() {
+  while (!created_.empty()) created_.pop_back();
+}
+
+void NewFolders::create_for(const fs::path& file) {
+  fs::path folder;
+  for (const fs::path& part : file.parent_path()) {
+    folder /= part;
+    std::error_code error;
+    if (fs::is_directory(folder, error)) continue;
+    const auto lock = defer_signals();
+    created_.emplace_back(folder, Temporary::Removal::if_empty);
+    fs::create_directory(folder, error);
+    if (error) throw_system_error(folder, "create the folder", error);
+  }
 }
 
 fs::path hidden_sibling(const fs::path& destination) {
@@ -146,7 +125,8 @@ void remove_temporaries_on_signals() { temporaries().watcher_is_wanted = true; }
 std::unique_lock<std::recursive_mutex> defer_signals() {
   std::unique_lock lock(temporaries().mutex);
   // Not before it is needed: a second thread slows every allocation down.
-  if (std::exchange(temporaries().watcher_is_wanted, false)) start_watcher();
+  if (std::exchange(temporaries().watcher_is_wanted, false))
+    before_ending_on_request(remove_temporaries_for_good);
   return lock;
 }
 

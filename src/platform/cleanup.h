@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -30,7 +31,21 @@ class Temporary {
   std::filesystem::path path_;
   Removal removal_;
   uint64_t serial_;
-  std::unique_ptr<Descriptor> claim_;
+  std::shared_ptr<const Handle> claim_;
+};
+
+/// Creates missing folders, and removes again those that stay empty.
+class NewFolders {
+ public:
+  NewFolders() = default;
+  NewFolders(const NewFolders&) = delete;
+  NewFolders& operator=(const NewFolders&) = delete;
+  ~NewFolders();
+
+  void create_for(const std::filesystem::path& file);
+
+ private:
+  std::deque<Temporary> created_;
 };
 
 /// An unused hidden name beside `destination`, by which `remove_leftovers` knows its purpose.

@@ -3,7 +3,7 @@
 #include "base/strings.h"
 #include "graft/error.h"
 #include "graft/text.h"
-#include "io/staged_file.h"
+#include "io/whole_file.h"
 #include "report/render.h"
 
 namespace graft {

@@ -10,7 +10,7 @@
 #include "graft/io.h"
 #include "graft/text.h"
 #include "io/encoded_model.h"
-#include "io/staged_file.h"
+#include "io/whole_file.h"
 
 namespace graft {
 namespace {

@@ -1,0 +1,100 @@
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "platform/file_system.h"
+#include "platform/posix.h"
+
+namespace graft {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::error_code error_of(int result) { return result == 0 ? std::error_code() : last_error(); }
+
+std::shared_ptr<const Handle> open_to_lock(const fs::path& path) {
+  return std::make_shared<const Handle>(
+      ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+}
+
+}  // namespace
+
+std::optional<FileId> id_of(const fs::path& path) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0) return std::nullopt;
+  return id_in(status);
+}
+
+std::optional<FileId> id_of_entry(const fs::path& path) {
+  struct stat status{};
+  if (::lstat(path.c_str(), &status) != 0) return std::nullopt;
+  return id_in(status);
+}
+
+void require_writable(const fs::path& folder) {
+  if (::access(folder.c_str(), W_OK) != 0) throw_last_error(folder, "write to it");
+}
+
+void rename_over(const fs::path& from, const fs::path& to) {
+  if (::rename(from.c_str(), to.c_str()) != 0) throw_last_error(to, "replace it");
+}
+
+std::error_code exchange_names([[maybe_unused]] const fs::path& a,
+                               [[maybe_unused]] const fs::path& b) {
+#if defined(__linux__)
+  return error_of(::renameat2(AT_FDCWD, a.c_str(), AT_FDCWD, b.c_str(), RENAME_EXCHANGE));
+#elif defined(__APPLE__)
+  return error_of(::renamex_np(a.c_str(), b.c_str(), RENAME_SWAP));
+#else
+  return std::make_error_code(std::errc::not_supported);
+#endif
+}
+
+std::error_code add_name(const fs::path& existing, const fs::path& name) {
+  return error_of(::linkat(AT_FDCWD, existing.c_str(), AT_FDCWD, name.c_str(), 0));
+}
+
+std::error_code remove_file(const fs::path& path) { return error_of(::unlink(path.c_str())); }
+
+std::error_code remove_folder_if_empty(const fs::path& path) {
+  return error_of(::rmdir(path.c_str()));
+}
+
+void create_new_folder(const fs::path& path) {
+  if (::mkdir(path.c_str(), 0777) != 0) throw_last_error(path, "create the folder");
+}
+
+fs::path create_temporary_folder(const std::string& prefix) {
+  std::string path = (fs::temp_directory_path() / (prefix + "-XXXXXX")).string();
+  if (!::mkdtemp(path.data())) throw_last_error(path, "create it");
+  return path;
+}
+
+std::error_code sync_file(const fs::path& path) {
+  const Handle file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file.descriptor() < 0 ? last_error() : error_of(::fsync(file.descriptor()));
+}
+
+void sync_folder_of(const fs::path& path) {
+  // Some file systems cannot; a rename is atomic all the same.
+  sync_file(path.has_parent_path() ? path.parent_path() : ".");
+}
+
+bool is_disk_fault(std::error_code error) {
+  return error.value() == ENOSPC || error.value() == EDQUOT || error.value() == EIO;
+}
+
+std::shared_ptr<const Handle> claim(const fs::path& folder) {
+  auto handle = open_to_lock(folder);
+  ::flock(handle->descriptor(), LOCK_EX | LOCK_NB);
+  return handle;
+}
+
+bool is_claimed(const fs::path& path) {
+  const auto handle = open_to_lock(path);
+  return ::flock(handle->descriptor(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
+}  // namespace graft

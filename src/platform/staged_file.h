@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "platform/cleanup.h"
+#include "platform/file.h"
+
+namespace graft {
+
+/// A file that is written out of sight, and appears whole or not at all.
+class StagedFile {
+ public:
+  /// `hidden` is an unused name in the same folder, for when the file needs one meanwhile.
+  StagedFile(std::filesystem::path destination, std::filesystem::path hidden);
+
+  /// To be written before anything below is called.
+  const OutputFile& contents() const { return *contents_; }
+  /// Gives the file its hidden name and closes it.
+  void park();
+  /// Gives the file a further name. False if it cannot, as where there are no hard links.
+  bool link_as(const std::filesystem::path& name);
+  /// Moves the file to its destination, in one step.
+  void publish();
+
+ private:
+  std::filesystem::path destination_;
+  std::filesystem::path hidden_;
+  /// Set while the file has its hidden name.
+  std::optional<Temporary> named_;
+  std::optional<OutputFile> contents_;
+};
+
+}  // namespace graft
