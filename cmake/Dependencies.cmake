@@ -2,7 +2,7 @@
 include(FetchContent)
 
 set(GRAFT_INSTALL_HINT
-    "apt-get install libprotobuf-dev protobuf-compiler libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev robin-map-dev libmimalloc-dev libgtest-dev")
+    "apt-get install libprotobuf-dev protobuf-compiler libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev robin-map-dev libhwy-dev libmimalloc-dev libgtest-dev")
 
 function(graft_missing what)
   message(FATAL_ERROR "graft needs ${what}. On Debian or Ubuntu, run:\n  ${GRAFT_INSTALL_HINT}")
@@ -54,6 +54,13 @@ find_path(ROBIN_MAP_INCLUDE_DIR tsl/robin_map.h)
 if(NOT ROBIN_MAP_INCLUDE_DIR)
   graft_fetch(robin_map Tessil/robin-map v1.3.0 SOURCE_SUBDIR include)
   set(ROBIN_MAP_INCLUDE_DIR "${robin_map_SOURCE_DIR}/include")
+endif()
+
+# By its headers alone too: src/tensor/vector_kernels.cc says why.
+find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h)
+if(NOT HIGHWAY_INCLUDE_DIR)
+  graft_fetch(highway google/highway 1.2.0 SOURCE_SUBDIR hwy)
+  set(HIGHWAY_INCLUDE_DIR "${highway_SOURCE_DIR}")
 endif()
 
 find_package(Threads REQUIRED)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graft/format.h"
+#include "tensor/recipe.h"
 #include "tensor/transpose_kernel.h"
 
 namespace graft {
@@ -23,9 +24,6 @@ constexpr uint64_t kNarrowestTileBytes = 2 << 10;
 struct Tile {
   uint64_t matrix, top, height, left, width;
 };
-
-// Not zeroed, unlike a string.
-auto scratch(uint64_t bytes) { return std::make_unique_for_overwrite<char[]>(bytes); }
 
 class Transposed final : public Storage {
  public:
