@@ -9,20 +9,55 @@
 #include "ir/symbolic.h"
 #include "recognition/pointwise.h"
 
+// The claim: at every size, in every batch row and head, and for every pattern of padding, a real
+// query sees exactly the keys that the `MaskMeaning` says. Running the mask on a few inputs could
+// not show that: under 4096 tokens, a window of 4096 looks like none.
+//
+// A finite table proves it, in four steps.
+//
+// 1. `Pointwise` works out one element of the mask, with variables for its row, head, query and
+//    key. What sizes alone do not settle, it has to ask `MaskReader`. That answers from a `World`
+//    of three facts, or else refuses, and the proof ends. So if there is an answer, the element
+//    depends on nothing but those facts.
+// 2. Two of the facts are distances from the query back to the key, and the only question that is
+//    answered about either is whether it reaches some constant. Those thresholds cut the integers
+//    into intervals. Worlds whose distances lie in the same intervals get the same answer to each
+//    question, so they take the same path through the graph and end in the same number.
+// 3. Each question adds the integers on both sides of its threshold to the samples, and the mask is
+//    read again until no new sample appears. The samples then hold every end of every interval.
+//    Wherever a real query and a key can fall, the table has a world that stands for them.
+// 4. A meaning is guessed from the table, and checked against every row. Its own thresholds, 0 and
+//    the window, lie between samples too, so it is as constant on each interval as the mask is.
+//    To agree on the table is therefore to agree everywhere.
+//
+// Taken on trust, since the graph does not state it:
+//
+// - The one input that the mask reads is a padding mask, so results at its zeros do not matter.
+//   Only queries at a non-zero are examined, each of which is also the key in its own slot. Nothing
+//   is proved of the others, even if the input turns out to hide no key, as a flag that picks each
+//   query's kind of attention would.
+// - That input has one column for each key (`reader_for`), and holds only 0 and 1 if its name says
+//   "mask" (`is_padding_mask`). Segment numbers under such a name would be read as padding.
+// - Adding `kMaskingScore` or less hides a key, so no score is large enough to make up for it.
+// - Arithmetic on positions does not overflow int32.
+
 namespace graft {
 namespace {
 
+// These bound the work. Beyond them the mask is declined.
 constexpr size_t kMostAncestors = 2048;
 constexpr size_t kMostSamples = 24;
 
-// All that a mask may depend on, for one query and one key.
+// All that a mask may depend on, for one real query and one key.
 struct World {
   bool key_is_real;
-  int64_t slots;   // How far the key is before the query.
+  int64_t slots;   // How far the key is before the query; negative if it comes after.
   int64_t tokens;  // The same, counting real tokens only.
 };
 
-// The inputs whose elements, and not only whose sizes, a mask is computed from.
+// The inputs whose elements, and not only whose sizes, a mask is computed from. This only proposes
+// the padding input: the reader refuses an element of any other, so a miss here proves nothing
+// false.
 class SourceFinder {
  public:
   std::optional<Inputs> of(Analysis& analysis, const Value* mask) {
@@ -50,6 +85,9 @@ class SourceFinder {
   std::unordered_map<const Value*, Inputs> known_;
 };
 
+// Builds the table of worlds, and reads a meaning from it. `padding` is null if the mask reads no
+// input. Samples and remembered elements carry over from one mask to the next, which is sound
+// because more samples only cut the intervals finer.
 class MaskReader final : public Pointwise {
  public:
   MaskReader(Analysis& analysis, const MaskedScores& scores, const Value* padding)
@@ -67,7 +105,8 @@ class MaskReader final : public Pointwise {
             "unproven", text("the mask {} ({}) is not proved to span all {} keys", term.value,
                              analysis().type(term.value), scores.keys));
     }
-    // Reading the mask shows which distances it tells apart, and each must then be tried too.
+    // Step 3. A new sample can take another branch of a Where and meet further thresholds there, so
+    // only the table of a round that added no sample is complete.
     std::vector<std::pair<World, bool>> table;
     for (size_t known = 0; known != samples_.size();) {
       known = samples_.size();
@@ -89,6 +128,13 @@ class MaskReader final : public Pointwise {
         text("the mask {} {}", scores.terms.empty() ? nullptr : scores.terms[0].value, how));
   }
 
+  // A world that cannot occur costs at most a needless decline, but a missing one would make the
+  // proof false. So one is left out only if it is impossible:
+  // - The sizes are proved too small for its distance. An interval of which some part can occur
+  //   keeps its end that is nearer to 0.
+  // - Between two real tokens, the count has the sign of the distance in slots, and is no larger.
+  //   Both distances share one set of samples, so two intervals that hold such a pair also have
+  //   such a pair of ends. For a padded key, every count is tried.
   std::vector<World> worlds() const {
     std::vector<World> all;
     for (const int64_t slots : samples_) {
@@ -104,6 +150,9 @@ class MaskReader final : public Pointwise {
     return all;
   }
 
+  // Step 1. Clears `visible` if a term hides the key in this world. Each term must come out as a
+  // plain number: one that still holds a variable differs among the pairs that the world stands
+  // for.
   Outcome apply_terms(const MaskedScores& scores, const World& world, bool& visible) {
     world_ = world;
     enter_world(text("{} {} {}", world.key_is_real, world.slots, world.tokens));
@@ -133,6 +182,10 @@ class MaskReader final : public Pointwise {
     return Outcome::ok();
   }
 
+  // Step 4. The first loop only guesses, and the second is the proof. The guess is padding if a
+  // padded key is hidden at a distance where another key is seen, and causal unless a later key is
+  // seen. The window is the nearest distance at which an earlier key is hidden with no padding
+  // about; rows ascend by distance, so that is where an interval starts.
   Outcome classify(const MaskedScores& scores, const std::vector<std::pair<World, bool>>& table,
                    MaskMeaning& meaning) const {
     meaning = {.causal = true};
@@ -161,7 +214,8 @@ class MaskReader final : public Pointwise {
     return other_meaning(scores, "means something other than causality, key padding and a window");
   }
 
-  // Whether `element` is the padding of the key, of the query, or of neither.
+  // Whether `element` is the padding of the key, of the query, or of neither. A world says nothing
+  // of any other token or batch row.
   enum class Whose : uint8_t { key, query, other };
   Whose whose(const Element& element) const {
     if (element.value != padding_ || element.index[0] != index_[0]) return Whose::other;
@@ -169,12 +223,15 @@ class MaskReader final : public Pointwise {
     return element.index[1] == index_[3] ? Whose::key : Whose::other;
   }
 
+  // The three questions that `Pointwise` can ask follow. First: is this token real?
   std::optional<Dim> input_element(const Element& element) override {
     const Whose owner = whose(element);
     if (owner == Whose::other) return std::nullopt;
     return Dim(owner == Whose::query || world_.key_is_real);
   }
 
+  // How many real tokens are there up to this one? The answer is a symbol, so that nothing can be
+  // decided from it but through the difference of the query's and the key's, which is `tokens`.
   std::optional<Dim> running_sum(const Element& element, size_t axis) override {
     // What is summed must be a row of the padding, whatever its dtype has become.
     const Shape* shape = analysis().shape(element.value);
@@ -190,6 +247,9 @@ class MaskReader final : public Pointwise {
     return owner == Whose::query ? tokens_to_query_ : tokens_to_key_;
   }
 
+  // Step 2. Every comparison comes here. Unless it holds or fails at all sizes, it must have the
+  // form `sign * distance + offset >= 0`. The two samples are the last distance at which that holds
+  // and the first at which it fails.
   std::optional<bool> is_nonnegative(const Dim& number) override {
     if (const auto known = Pointwise::is_nonnegative(number)) return known;
     const std::array<std::pair<Dim, int64_t>, 2> distances = {
@@ -208,10 +268,11 @@ class MaskReader final : public Pointwise {
 
   const Value* padding_;
   Shape shape_;
-  Shape index_;
-  Dim query_slot_;
+  Shape index_;     // Variables for the batch row, head, query and key.
+  Dim query_slot_;  // The query's place among the keys, of which the queries are the last.
   Dim tokens_to_query_ = fresh_dim("tokens to query");
   Dim tokens_to_key_ = fresh_dim("tokens to key");
+  // Later keys, the query's own slot and earlier keys are told apart even if the mask never asks.
   std::set<int64_t> samples_ = {-1, 0, 1};
   World world_{};
 };

@@ -37,7 +37,7 @@ struct MaskedScores {
 
 /// The keys that an unpadded query sees: the real tokens that meet all of these conditions.
 struct MaskMeaning {
-  /// The [batch, keys] input that is non-zero at real tokens; null if all are real.
+  /// The [batch, keys] input that is non-zero at real tokens; null if no key is hidden as padding.
   const Value* padding = nullptr;
   /// None after the query.
   bool causal = false;
@@ -47,8 +47,8 @@ struct MaskMeaning {
   bool window_counts_tokens = false;
 };
 
-/// Proves that the terms mean just that, for all sizes. The mask is read as a predicate over
-/// query, key and padding, and is checked on each side of every comparison that it makes.
+/// Finds the meaning of the terms, and proves it for all sizes and every real query. It says
+/// nothing of a padded query. mask.cc gives the argument, and lists what it takes on trust.
 /// Declines as "mask" if it means something else, and as "unproven" if it cannot be read.
 Outcome interpret_mask(Analysis& analysis, const MaskedScores& scores, MaskMeaning& meaning);
 
