@@ -13,11 +13,16 @@ INTRODUCTION = """\
 
 <!-- Written by `./dev run python scripts/surgeon_reference.py`. -->
 
-Ask for surgeons with `--surgeons 'A,B(option=value)'`; names ignore case, and a list is written
-`[a,b]`. Each rewrites only what it can prove, and gives a code for each place that it declines.
-[Verification](verification.md) explains the fidelity classes and `--explain`.
+A surgeon is one kind of rewrite. Run some with `--surgeons 'A,B(option=value)'`. Names ignore
+case, and an option that takes a list is written `option=[a,b]`. [Terms](terms.md) explains words
+such as "spelled out" and "skip norm".
 
-In the examples, `%0` is a new value, `[1,2]` an int64 constant, and `float[4,32]` a new weight.
+A surgeon rewrites a node only if it can prove that its conditions hold. Otherwise it *declines*,
+and gives one of the codes that are listed with it below.
+[`--explain`](verification.md#graft-apply---explain) prints the full reason for each node.
+
+The examples are in ONNX's text syntax. In their results, `%0` is a new value, `[1,2]` is an int64
+constant, and `float[4,32]` is a new weight.
 """
 
 
