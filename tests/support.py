@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +22,25 @@ links_the_library = pytest.mark.skipif(
 TOLERANCE = {"float16": (1e-2, 1e-2), "float32": (1e-4, 1e-5), "float64": (1e-7, 1e-8)}
 
 
-def graft(*words, status=0, **options):
-    done = subprocess.run(
-        ["graft", *map(str, words)], capture_output=True, errors="replace", check=False, **options
-    )
-    assert done.returncode == status, f"exit {done.returncode}\n{done.stdout}{done.stderr}"
+def call(*command, status=0, **options):
+    """Run a program and return it finished. It must exit with `status`, unless that is None."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "replace", **options}
+    done = subprocess.run(list(map(str, command)), check=False, **options)
+    assert status in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}{done.stderr}"
     return done
+
+
+def graft(*words, **options):
+    return call("graft", *words, **options)
+
+
+def python(*words, **options):
+    return call(sys.executable, *words, **options)
+
+
+def make_decoder(path, *flags):
+    """Write a decoder with random weights, as Mobius exports them. By default it has two layers."""
+    python(ROOT / "bench" / "make_decoder.py", path, *flags)
 
 
 def apply(model, folder, *flags):

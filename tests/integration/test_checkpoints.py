@@ -6,7 +6,6 @@ own, so those tests run only if GRAFT_OPTIMUM_PYTHON names its interpreter or th
 
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import numpy as np
 import onnx
 import pytest
 from huggingface_hub import hf_hub_download
-from support import ROOT, all_nodes, graft, runtime
+from support import ROOT, all_nodes, call, graft, runtime
 
 EXPORTS = Path(os.environ.get("GRAFT_EXPORTS", ROOT / "out" / "exports"))
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -27,7 +26,7 @@ def exported(name, file="model.onnx"):
         python = os.environ.get("GRAFT_OPTIMUM_PYTHON") if "optimum" in name else sys.executable
         if not python:
             pytest.skip("not run: GRAFT_OPTIMUM_PYTHON is not set")
-        subprocess.run([python, ROOT / "bench/export_checkpoints.py", EXPORTS, name], check=True)
+        call(python, ROOT / "bench/export_checkpoints.py", EXPORTS, name)
     return EXPORTS / name / file
 
 

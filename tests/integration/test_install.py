@@ -2,11 +2,11 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import support
 from support import ROOT
 
 TOOLS = Path(sys.executable).parent
@@ -20,11 +20,7 @@ FUSED = "com.microsoft.GroupQueryAttention"
 
 
 def call(*command, cwd=ROOT):
-    done = subprocess.run(
-        command, cwd=cwd, env=ENVIRONMENT, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return support.call(*command, cwd=cwd, env=ENVIRONMENT).stdout
 
 
 def install_and_run(requirement, folder):

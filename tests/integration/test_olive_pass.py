@@ -2,13 +2,13 @@
 
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+import support
 from support import ROOT, assert_same, run
 
 MODEL = """<ir_version: 10, opset_import: ["" : 21]>
@@ -25,10 +25,7 @@ FEEDS = {name: RANDOM.random(shape, "f4") / 64 for name, shape in SHAPES.items()
 
 def call(*command, cwd):
     # CI=1 turns Olive's telemetry off.
-    options = {"cwd": cwd, "env": {**os.environ, "CI": "1"}, "capture_output": True, "text": True}
-    done = subprocess.run(command, check=False, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return support.call(*command, cwd=cwd, env={**os.environ, "CI": "1"}).stdout
 
 
 @pytest.fixture(scope="module")

@@ -1,11 +1,10 @@
 """A decoder that was fused for ONNX Runtime runs elsewhere once it is lowered."""
 
-import subprocess
 import sys
 
 import numpy as np
 import pytest
-from support import ROOT, apply, assert_same, nodes_of, run
+from support import apply, assert_same, make_decoder, nodes_of, run
 
 # Importing openvino also imports its converter, which reports usage. Neither is needed.
 sys.modules["openvino.tools.ovc"] = sys.modules["openvino_telemetry"] = None
@@ -32,7 +31,7 @@ def feeds_for(model, mask, new, rng):
 @pytest.mark.parametrize("padding", ["any", "right"])
 def test_fused_then_lowered_decoder(padding, tmp_path):
     original = tmp_path / "decoder.onnx"
-    subprocess.run([sys.executable, ROOT / "bench" / "make_decoder.py", original], check=True)
+    make_decoder(original)
     surgeons = f"AttentionToGroupQueryAttention(padding={padding},supported_dtypes=[FLOAT])"
     fused, _ = apply(original, tmp_path / "fused", "--surgeons", f"{surgeons},{FUSIONS}")
     assert len(nodes_of(fused, "GroupQueryAttention")) == 2

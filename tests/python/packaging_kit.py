@@ -2,14 +2,12 @@
 
 import functools
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
-from support import ROOT, graft, run
+from support import graft, make_decoder, run
 
 PROMPT = {
     "input_ids": np.array([[5, 9, 2, 77, 31]]),
@@ -29,8 +27,7 @@ PROMPT = {
 def _decoder_bytes(dtype):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
-        script = ROOT / "bench" / "make_decoder.py"
-        subprocess.run([sys.executable, script, path, "--dtype", dtype], check=True)
+        make_decoder(path, "--dtype", dtype)
         return path.read_bytes()
 
 

@@ -4,7 +4,6 @@ import gzip
 import os
 import random
 import struct
-import subprocess
 
 import onnx
 import pytest
@@ -86,9 +85,8 @@ def test_damage_never_crashes(tmp_path):
         damaged = bytearray(whole)
         damaged[rng.randrange(len(whole))] = rng.randrange(256)
         (tmp_path / "m.onnx").write_bytes(damaged)
-        words = ["graft", "apply", "m.onnx", "-o", "out.onnx"]
-        done = subprocess.run(words, cwd=tmp_path, capture_output=True, check=False)
-        assert done.returncode == 0 or done.stderr.startswith(b"error: m.onnx: ")
+        done = graft("apply", "m.onnx", "-o", "out.onnx", cwd=tmp_path, status=None)
+        assert done.returncode == 0 or done.stderr.startswith("error: m.onnx: ")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import json
 import os
 import resource
 import struct
-import subprocess
 
 import numpy as np
 import onnx
@@ -22,7 +21,7 @@ from stored_models import (
     weighted,
     weights,
 )
-from support import apply, assert_same, graft, run
+from support import apply, assert_same, call, graft, run
 
 MODEL = weighted()
 WEIGHTS = weights(MODEL)
@@ -103,9 +102,7 @@ def test_over_two_gigabytes_in_little_memory(tmp_path):
     # A child's peak starts at its parent's size, so a small shell comes between.
     script = 'graft apply "$0" -o "$1" >/dev/null & while kill -0 $! 2>/dev/null; do '
     script += "grep VmHWM /proc/$!/status; sleep 0.05; done; wait $!"
-    done = subprocess.run(
-        ["bash", "-c", script, source, tmp_path / "out.onnx"], capture_output=True, check=True
-    )
+    done = call("bash", "-c", script, source, tmp_path / "out.onnx")
     assert all(int(line.split()[1]) < 256 << 10 for line in done.stdout.splitlines())
     places = [place_of(t) for t in bare(tmp_path / "out.onnx").graph.initializer]
     assert places == [("out.onnx.data", 0, size), ("out.onnx.data", size, 4)]

@@ -3,11 +3,11 @@
 import os
 import shutil
 import signal
-import subprocess
 import sys
 
 import pytest
 from packaging_kit import contents, encoder, save
+from support import graft
 from test_write_faults import shim  # noqa: F401
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the shim wraps Linux's calls")
@@ -39,10 +39,8 @@ class PackageScene:
         shutil.copytree(self.original, self.root)
 
     def run(self, **variables):
-        command = ["graft", "apply", self.root / "in", "-o", self.output]
-        command += ["--execution_provider", "cuda"]
-        environment = self.environment | variables
-        return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        words = ["apply", self.root / "in", "-o", self.output, "--execution_provider", "cuda"]
+        return graft(*words, status=None, env=self.environment | variables)
 
     def at_every_call(self, fault, **variables):
         for number in range(1, self.calls + 1):

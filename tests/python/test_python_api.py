@@ -4,27 +4,19 @@ import json
 import os
 import pickle
 import signal
-import subprocess
-import sys
 import threading
 
 import numpy as np
 import onnx
 import onnx_graft
 import pytest
-from support import ROOT, graft, links_the_library
+from support import ROOT, graft, links_the_library, python
 
 pytestmark = links_the_library
 
 SKIP_NORM = ROOT / "tests/cases/FuseSkipLayerNormalization/example.onnxtxt"
 FUSE = "FuseSkipLayerNormalization"
 SCALED = ROOT / "examples/scaled_matmul"
-
-
-def python(*words, status=0):
-    done = subprocess.run([sys.executable, *words], capture_output=True, text=True, check=False)
-    assert done.returncode == status, done.stderr
-    return done
 
 
 @pytest.fixture

@@ -2,22 +2,15 @@
 
 import re
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import onnx
 import pytest
 from conftest import BUILD
-from support import ROOT, assert_same, attributes_of, graft, links_the_library, run
+from support import ROOT, assert_same, attributes_of, call, graft, links_the_library, python, run
 
 EXAMPLE = ROOT / "examples" / "scaled_matmul"
 MODEL = EXAMPLE / "model.onnxtxt"
-
-
-def call(*command):
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def assert_fused(path):
@@ -37,7 +30,7 @@ def test_as_a_rule_file(tmp_path):
 
 @links_the_library
 def test_in_python(tmp_path):
-    call(sys.executable, EXAMPLE / "surgeon.py", MODEL, tmp_path / "out.onnx")
+    python(EXAMPLE / "surgeon.py", MODEL, tmp_path / "out.onnx")
     assert_fused(tmp_path / "out.onnx")
 
 

@@ -2,14 +2,12 @@
 
 import os
 import shlex
-import subprocess
-import sys
 
 import numpy as np
 import onnx
 import pytest
 from planted_models import decoder, model_from
-from support import ROOT, apply, graft
+from support import apply, graft, make_decoder
 
 NORM = """(float[B,S,8] x, float[B,S,8] s, float[8] g) => (float[B,S,8] y)
   { t = Add(x, s) [norm] y = LayerNormalization(t, g) }"""
@@ -87,8 +85,7 @@ def test_a_missing_interpreter_is_no_pass(tmp_path):
 def test_equal_layers_cost_one_check(tmp_path):
     def checks_of(layers):
         model = tmp_path / f"{layers}.onnx"
-        maker = [sys.executable, ROOT / "bench" / "make_decoder.py", model, "--layers", layers]
-        subprocess.run(maker, check=True)
+        make_decoder(model, "--layers", layers)
         _, report = apply(model, tmp_path, "--execution_provider", "cpu", "--verify")
         assert {check["verdict"] for check in report["checks"]} == {"same"}
         whole, *regions = report["checks"]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from stored_models import contents, save, weighted, weights
-from support import graft
+from support import call, graft
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the shim wraps Linux's calls")
 
@@ -25,7 +25,7 @@ NEW = {name: data for name, data in weights(SOURCE).items() if name != "w0"}
 def shim(tmp_path_factory):
     library = tmp_path_factory.mktemp("shim") / "fault_shim.so"
     source = Path(__file__).with_name("fault_shim.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+    call("cc", "-shared", "-fPIC", "-o", library, source, "-ldl")
     return library
 
 
@@ -68,11 +68,8 @@ class Scene:
         source, target = (
             p.parent if "package" in self.kind else p for p in (self.input, self.output)
         )
-        command = ["graft", "apply", source, "-o", target, "--surgeons", "RemoveDeadCode"]
-        environment = {**self.environment, **variables}
-        return subprocess.run(
-            command, env=environment, stdout=subprocess.PIPE, stderr=stderr, text=True, check=False
-        )
+        words = ["apply", source, "-o", target, "--surgeons", "RemoveDeadCode"]
+        return graft(*words, status=None, env=self.environment | variables, stderr=stderr)
 
     def found(self):
         if not self.output.exists():
