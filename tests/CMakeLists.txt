@@ -13,4 +13,6 @@ target_link_libraries(graft_unit PRIVATE graft graft_options GTest::gtest_main)
 target_compile_options(graft_unit PRIVATE "SHELL:-O0")
 add_test(NAME unit COMMAND graft_unit --gtest_brief=1)
 
+add_subdirectory(release)
+
 include(${CMAKE_CURRENT_SOURCE_DIR}/fuzz/Fuzz.cmake OPTIONAL)

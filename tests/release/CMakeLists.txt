@@ -1,0 +1,10 @@
+# Built as a user's program is: against graft::graft alone, without graft's own include folders.
+add_executable(release_program main.cc apply.cc model.cc surgeon.cc)
+set_target_properties(release_program PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
+graft_compile_in_batches(release_program)
+target_link_libraries(release_program PRIVATE graft::graft)
+target_compile_options(release_program PRIVATE -O0)
+if(GRAFT_SANITIZE)
+  target_compile_options(release_program PRIVATE -fsanitize=${GRAFT_SANITIZE})
+  target_link_options(release_program PRIVATE -fsanitize=${GRAFT_SANITIZE})
+endif()
