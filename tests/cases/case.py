@@ -78,6 +78,11 @@ class Case:
     def get(self, key, default=""):
         return " ".join(self.all(key)) or default
 
+    def with_dims(self, dims):
+        sized = copy.copy(self)
+        sized.comments = [*self.comments, ("dims", dims)]
+        return sized
+
     def flags(self):
         flags = shlex.split(self.get("flags"))
         if "--execution_provider" in flags:

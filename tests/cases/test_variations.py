@@ -1,80 +1,24 @@
 """Seeded variations of every case: whatever a surgeon makes of one must be valid and agree with it.
 
-GRAFT_EXAMPLES is how many are tried for each case, and GRAFT_SEED picks other ones.
+GRAFT_EXAMPLES is how many valid ones each case gets, and GRAFT_SEED picks other ones.
 """
 
-import contextlib
-import faulthandler
-import multiprocessing
 import os
-import random
 
 import numpy as np
 import onnx
 import pytest
 from case import CASES, Case, check_model, passes_checker
-from mutations import KEEP_MEANING, mutate
+from mutations import KEEP_MEANING
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 from support import apply, assert_same, run
+from variations import Invalid, draw_variations, no_less_valid, sized_to_run
 
-TRIES = int(os.environ.get("GRAFT_EXAMPLES", "3"))
+WANTED = int(os.environ.get("GRAFT_EXAMPLES", "3"))
 SEED = os.environ.get("GRAFT_SEED", "")
 
 # Conditions that a change to the model can break, whatever the feeds.
 ASSUMED_OF_THE_MODEL = {"batch-of-one", "no-ties", "one-rope-table"}
-
-
-def outputs_apart(model, feed_sets):
-    """In a process of its own, since some kernels crash on what their checks let through."""
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-
-    def work():
-        faulthandler.disable()
-        with contextlib.suppress(Exception):
-            sender.send([run(model, feeds) for feeds in feed_sets])
-
-    child = context.Process(target=work)
-    child.start()
-    sender.close()
-    try:
-        return receiver.recv() if receiver.poll(20) else None
-    except EOFError:
-        return None
-    finally:
-        child.kill()
-        child.join()
-
-
-def declare_outputs(model, arrays):
-    for value in model.graph.output:
-        array = arrays[value.name]
-        if isinstance(array, np.ndarray):
-            code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(code, [None] * array.ndim))
-
-
-def valid_variation(case, seed):
-    """A mutated model and what was done to it, or None if it is no valid model."""
-    model = case.model()
-    with np.errstate(all="ignore"):
-        changes = mutate(model, random.Random(seed))
-    if not changes:
-        return None
-    # The mutations make any declared shape but an input's untrue.
-    model.graph.ClearField("value_info")
-    for value in model.graph.output:
-        value.ClearField("type")
-    feed_sets = list(case.feed_sets(model, skip_absent=True))
-    ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in model.graph.input}
-    if any(ranks[name] == 0 < array.ndim for name, array in feed_sets[0].items()):
-        return None  # The runtime lets anything be fed to a scalar.
-    expected = outputs_apart(model, feed_sets)
-    if not expected:
-        return None
-    declare_outputs(model, expected[0])
-    arrays = [np.asarray(array) for outputs in expected for array in outputs.values()]
-    finite = all(array.dtype.kind != "f" or np.isfinite(array).all() for array in arrays)
-    return (model, changes) if finite and passes_checker(model, full=True) else None
 
 
 def at_precision_of(model, outputs):
@@ -93,19 +37,34 @@ def may_refuse(folder):
     return any(Case(path).get("fails") for path in folder.glob("*.onnxtxt"))
 
 
-def check_variation(case, before, changes, folder):
+def changed_by_graft(case, before, folder):
+    """The result and its report, or None if graft leaves the model alone or rightly refuses it."""
     try:
         after, report = apply(before, folder, *case.flags())
     except AssertionError as failure:
         if str(failure).startswith("exit 1\nerror: ") and may_refuse(case.path.parent):
-            return
+            return None
         raise
-    if after == before:
+    return None if after == before else (after, report)
+
+
+def check_without_running(case, before, changes, folder):
+    if result := changed_by_graft(case, before, folder):
+        for full in (False, True):
+            if passes_checker(before, full):
+                check_model(result[0], full)
+
+
+def check_variation(case, before, changes, folder):
+    if not (result := changed_by_graft(case, before, folder)):
         return
+    after, report = result
     check_model(after, full=True)
     remarks = [remark for surgeon in report["surgeons"] for remark in surgeon["remarks"]]
-    # The feeds are only known to meet the conditions that the case lists.
-    if not {remark["code"] for remark in remarks} <= set(case.get("remarks").split()):
+    # The feeds are only known to meet the conditions that the case lists. Beyond an assumption
+    # anything may happen, and beyond a kernel's limit the result may fail but must not differ.
+    unlisted = {r["fidelity"] for r in remarks if r["code"] not in case.get("remarks").split()}
+    if unlisted - {"exact"}:
         return
     may_differ = any(
         remark["fidelity"] == "approximate"
@@ -113,7 +72,13 @@ def check_variation(case, before, changes, folder):
         for remark in remarks
     )
     for feeds in case.feed_sets(before, after, skip_absent=True):
-        want, got = run(before, feeds), run(after, feeds)
+        want = run(before, feeds)
+        try:
+            got = run(after, feeds)
+        except (Fail, InvalidArgument):
+            if unlisted:
+                continue
+            raise
         if may_differ:
             continue
         if "interface" in case.get("remarks").split():
@@ -129,22 +94,34 @@ def check_variation(case, before, changes, folder):
         assert_same(*(at_precision_of(before, side) for side in (want, got)), mask)
 
 
-def can_vary(case):
+def has_a_judge(case):
+    """Whether ONNX Runtime's outputs for the original say what the result must compute.
+
+    They do not if the case expects no result, says that the runtime cannot run it or gets it
+    wrong, or draws random numbers. Such a case has no variations.
+    """
     return not any(map(case.get, ("fails", "not_run", "judge"))) and "Random" not in case.source
 
 
 @pytest.mark.parametrize(
-    "path", [p for p in CASES if can_vary(Case(p))], ids=lambda p: f"{p.parent.name}/{p.stem}"
+    "path", [p for p in CASES if has_a_judge(Case(p))], ids=lambda p: f"{p.parent.name}/{p.stem}"
 )
 def test_variations(path, tmp_path):
     case = Case(path)
-    for number in range(TRIES):
-        variation = valid_variation(case, f"{path.parent.name}/{path.stem}/{SEED}{number}")
-        if not variation:
-            continue
-        before, changes = variation
+    check, variations = check_variation, draw_variations(case, WANTED, SEED)
+    if not variations:
         try:
-            check_variation(case, before, changes, tmp_path / str(number))
+            case = sized_to_run(case)
+            variations = draw_variations(case, WANTED, SEED)
+        except Invalid as reason:
+            # Some cases show a decline with a model that cannot run, such as one of unknown rank.
+            assert not case.result, f"the case expects a rewrite, but {reason}"
+            check = check_without_running
+            variations = draw_variations(case, WANTED, SEED, no_less_valid)
+    assert variations, "no variation of the case is valid"
+    for number, (before, changes) in enumerate(variations):
+        try:
+            check(case, before, changes, tmp_path / str(number))
         except Exception as error:
             error.add_note(f"after {', '.join(changes)}; the models are in {tmp_path}/{number}")
             raise
