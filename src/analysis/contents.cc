@@ -5,6 +5,7 @@
 
 #include "ir/symbolic.h"
 #include "ops/evaluate.h"
+#include "ops/operators.h"
 
 namespace graft {
 namespace {
@@ -37,41 +38,13 @@ Contents moved(const NodeFacts& view, const std::vector<Type>& outputs, size_t s
   return result;
 }
 
-std::optional<Dim> at_most(const Dim& a, const Dim& b) {
-  if (proved_at_most(a, b)) return 1;
-  return proved_at_most(b + 1, a) ? std::optional<Dim>(0) : std::nullopt;
+std::optional<Dim> element_of(const Operator& op, const Operands<Dim>& x) {
+  if (!x.node.is("Cast") || x.values.size() != 1) return evaluate_scalar(op, x);
+  if (x[0].value()) return wrapped_to(x.dtype, *x[0].value());
+  return x.dtype == DType::boolean ? std::nullopt : std::optional(x[0]);
 }
 
-std::optional<Dim> apply(const Node& node, const std::vector<Dim>& x, DType dtype) {
-  if (x.size() == 1) {
-    if (node.is("Cast") && dtype == DType::boolean)
-      return x[0].value() ? std::optional<Dim>(x[0] != 0) : std::nullopt;
-    if (node.is("Cast")) return x[0];
-    if (node.is("Neg")) return x[0] * -1;
-  } else if (x.size() == 2) {
-    if (node.is("Add")) return x[0] + x[1];
-    if (node.is("Sub")) return x[0] - x[1];
-    if (node.is("Mul")) return x[0] * x[1];
-    if (node.is("Min")) return min(x[0], x[1]);
-    if (node.is("Max")) return max(x[0], x[1]);
-    if (node.is("Equal") && equal(x[0], x[1]) != Truth::unknown)
-      return equal(x[0], x[1]) == Truth::yes;
-    if (node.is("Less")) return at_most(x[0] + 1, x[1]);
-    if (node.is("LessOrEqual")) return at_most(x[0], x[1]);
-    if (node.is("Greater")) return at_most(x[1] + 1, x[0]);
-    if (node.is("GreaterOrEqual")) return at_most(x[1], x[0]);
-    // Div truncates, which is the floor only when nothing is negative.
-    if (proved_at_most(0, x[0]) && proved_at_most(0, x[1]) && x[1] != 0) {
-      if (node.is("Div")) return floor_div(x[0], x[1]);
-      if (node.is("Mod")) return x[0] - floor_div(x[0], x[1]) * x[1];
-    }
-  } else if (x.size() == 3 && node.is("Where") && x[0].value()) {
-    return x[0] != 0 ? x[1] : x[2];
-  }
-  return std::nullopt;
-}
-
-Contents elementwise(const NodeFacts& view, const Type& type) {
+Contents elementwise(const NodeFacts& view, const Operator& op, const Type& type) {
   const Ints shape = *to_ints(*type.shape);
   std::vector<std::vector<Dim>> operands(static_cast<size_t>(*product(*type.shape).value()));
   for (size_t slot = 0; slot < view.inputs.size(); ++slot) {
@@ -83,7 +56,7 @@ Contents elementwise(const NodeFacts& view, const Type& type) {
   }
   std::vector<Dim> result;
   for (const std::vector<Dim>& x : operands) {
-    const std::optional<Dim> element = apply(view.node, x, type.dtype);
+    const std::optional<Dim> element = element_of(op, {view.node, type.dtype, x});
     if (!element) return std::nullopt;
     result.push_back(*element);
   }
@@ -117,10 +90,9 @@ Contents infer_contents(const NodeFacts& view, const std::vector<Type>& outputs,
   if (node.is("Size")) return Shape{product(first)};
   if (node.is("ReduceProd") && view.input(0).contents && product(*outputs[0].shape) == 1)
     return Shape{product(*view.input(0).contents)};
-  if (only_reshapes(node) || node.is("Concat") || node.is("Gather") || node.is("Slice") ||
-      node.is("Split") || node.is("Expand") || node.is("Transpose"))
-    return moved(view, outputs, slot);
-  return elementwise(view, outputs[slot]);
+  const Operator* op = find_operator(node.op());
+  if (op && op->has(Trait::moves_data)) return moved(view, outputs, slot);
+  return op && op->has(Trait::elementwise) ? elementwise(view, *op, outputs[slot]) : std::nullopt;
 }
 
 }  // namespace graft

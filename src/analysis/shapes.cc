@@ -5,6 +5,7 @@
 
 #include "ir/symbolic.h"
 #include "ops/evaluate.h"
+#include "ops/operators.h"
 
 namespace graft {
 namespace {
@@ -128,38 +129,9 @@ ShapeRules standard_rules() {
   const auto add = [&](ShapeRule rule, std::initializer_list<std::string_view> ops) {
     for (const std::string_view op : ops) rules[op] = rule;
   };
-  add(same_as_input, {"Abs",
-                      "Ceil",
-                      "Clip",
-                      "Cos",
-                      "CumSum",
-                      "Erf",
-                      "Exp",
-                      "Floor",
-                      "Gelu",
-                      "Identity",
-                      "LayerNormalization",
-                      "Log",
-                      "LpNormalization",
-                      "Neg",
-                      "Not",
-                      "Reciprocal",
-                      "Relu",
-                      "RotaryEmbedding",
-                      "ScatterND",
-                      "Sigmoid",
-                      "Sin",
-                      "Softmax",
-                      "Sqrt",
-                      "Swish",
-                      "Tanh",
-                      "TensorScatter",
-                      "Trilu"});
-  add(arithmetic, {"Add", "Div", "Max", "Min", "Mod", "Mul", "Pow", "Sub", "Sum", "Where"});
-  add(predicate,
-      {"And", "Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less", "LessOrEqual", "Or", "Xor"});
+  add(same_as_input, {"CumSum", "Identity", "LayerNormalization", "LpNormalization",
+                      "RotaryEmbedding", "ScatterND", "Softmax", "TensorScatter", "Trilu"});
   add(cast, {"Cast", "CastLike"});
-  add(reduce, {"ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"});
   add(rms_norm, {"RMSNormalization", "SimplifiedLayerNormalization"});
   rules.insert({{"Attention", attention},
                 {"Constant", constant},
@@ -167,6 +139,15 @@ ShapeRules standard_rules() {
                 {"Range", range},
                 {"Shape", shape}});
   return rules;
+}
+
+ShapeRule rule_from_traits(OpId op) {
+  const Operator* row = find_operator(op);
+  if (!row) return nullptr;
+  if (row->has(Trait::predicate)) return predicate;
+  if (row->has(Trait::broadcasts)) return arithmetic;
+  if (row->has(Trait::elementwise)) return same_as_input;
+  return row->has(Trait::reduction) ? reduce : nullptr;
 }
 
 }  // namespace
@@ -187,10 +168,11 @@ bool infer_shapes(const NodeFacts& view, Types& outputs) {
   const OpId op = view.node.op();
   if (!op.domain.empty() && op.domain != kMicrosoftDomain) return false;
   const ShapeRules& rules = op.domain.empty() ? standard : runtime_shape_rules();
-  const auto rule = rules.find(op.type);
+  const auto listed = rules.find(op.type);
+  const ShapeRule rule = listed != rules.end() ? listed->second : rule_from_traits(op);
   // Before opset 7, broadcasting followed other rules.
-  if (rule == rules.end() || (op.domain.empty() && view.opset() < 7)) return false;
-  rule->second(view, outputs);
+  if (!rule || (op.domain.empty() && view.opset() < 7)) return false;
+  rule(view, outputs);
   return true;
 }
 

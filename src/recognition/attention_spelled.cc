@@ -4,7 +4,7 @@
 #include "graft/text.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
-#include "ops/evaluate.h"
+#include "ops/operators.h"
 #include "recognition/attention.h"
 #include "tensor/numbers.h"
 

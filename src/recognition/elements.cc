@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/symbolic.h"
-#include "ops/evaluate.h"
+#include "ops/operators.h"
 
 namespace graft {
 namespace {

@@ -1,10 +1,10 @@
 #include "recognition/formula.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "ir/walk.h"
+#include "ops/operators.h"
 #include "tensor/widening.h"
 
 namespace graft {
@@ -25,12 +25,11 @@ bool is_copy(const Node& node) {
 
 // How many of its inputs are operands of the arithmetic; 0 for any other node.
 size_t operand_count(const Node* node) {
-  constexpr std::array<OpId, 3> kUnary = {"Neg", "Reciprocal", "Sqrt"};
-  constexpr std::array<OpId, 6> kBinary = {"Add", "Div", "Mul", "Pow", "Sub", "Sum"};
   if (!node || !node->input(0) || !node->output() || has_attribute_references(*node)) return 0;
-  if (is_copy(*node) || std::ranges::count(kUnary, node->op())) return 1;
-  return node->input_count() == 2 && node->input(1) && std::ranges::count(kBinary, node->op()) ? 2
-                                                                                               : 0;
+  if (is_copy(*node)) return 1;
+  if (!has_trait(node->op(), Trait::algebraic)) return 0;
+  if (!has_trait(node->op(), Trait::broadcasts)) return 1;
+  return node->input_count() == 2 && node->input(1) ? 2 : 0;
 }
 
 Terms number(double value) { return {{Monomial(), value}}; }
@@ -116,7 +115,8 @@ class Expansion {
       const std::optional<Terms> inverse = power(b, -1);
       return inverse ? std::optional(product(a, *inverse)) : std::nullopt;
     }
-    if (!node.is("Pow")) return sum(a, b);
+    if (node.is("Add") || node.is("Sum")) return sum(a, b);
+    if (!node.is("Pow")) return std::nullopt;
     const std::optional<double> exponent = analysis_.scalar(node.input(1));
     return exponent ? power(a, *exponent) : std::nullopt;
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/symbolic.h"
+#include "ops/operators.h"
 #include "tensor/numbers.h"
 
 namespace graft {
@@ -43,23 +44,6 @@ std::optional<double> slope_of(const Runs& runs, int64_t positions) {
   for (size_t i = 1; i < runs.size(); ++i)
     if (runs[i].second - runs[i - 1].second != step) return std::nullopt;
   return step;
-}
-
-std::optional<double> of_reals(const Node& node, const std::vector<double>& x) {
-  if (x.size() == 1 && node.is("Neg")) return -x[0];
-  if (x.size() != 2 || std::isunordered(x[0], x[1])) return std::nullopt;
-  if (node.is("Add")) return x[0] + x[1];
-  if (node.is("Sub")) return x[0] - x[1];
-  if (node.is("Mul")) return x[0] * x[1];
-  if (node.is("Div")) return x[0] / x[1];
-  if (node.is("Min")) return std::min(x[0], x[1]);
-  if (node.is("Max")) return std::max(x[0], x[1]);
-  if (node.is("Equal")) return x[0] == x[1];
-  if (node.is("Less")) return x[0] < x[1];
-  if (node.is("LessOrEqual")) return x[0] <= x[1];
-  if (node.is("Greater")) return x[0] > x[1];
-  if (node.is("GreaterOrEqual")) return x[0] >= x[1];
-  return std::nullopt;
 }
 
 }  // namespace
@@ -247,11 +231,8 @@ std::optional<Scalar> Pointwise::of_elementwise(const Element& element) {
     const std::optional<Dim> condition = integer(operand_element(analysis_, element, 0));
     return condition && condition->value() ? operand(*condition != 0 ? 1 : 2) : std::nullopt;
   }
-  constexpr std::array<OpId, 16> kKnown = {
-      "Add",  "And",         "Div", "Equal", "Greater", "GreaterOrEqual",
-      "Less", "LessOrEqual", "Max", "Min",   "Mul",     "Neg",
-      "Not",  "Or",          "Sub", "Xor"};
-  if (std::ranges::find(kKnown, node.op()) == kKnown.end()) return std::nullopt;
+  const Operator* op = find_operator(node.op());
+  if (!op || !op->has(Trait::elementwise)) return std::nullopt;
   std::vector<Dim> integers;
   std::vector<double> reals;
   for (size_t slot = 0; slot < node.input_count(); ++slot) {
@@ -260,33 +241,14 @@ std::optional<Scalar> Pointwise::of_elementwise(const Element& element) {
     if (const auto* real = std::get_if<double>(&*scalar)) reals.push_back(*real);
     if (const auto* whole = std::get_if<Dim>(&*scalar)) integers.push_back(*whole);
   }
+  std::optional<Scalar> result;
   if (reals.empty()) {
-    const std::optional<Scalar> result = of_integers(node, integers);
-    return result ? converted(*result, dtype) : std::nullopt;
+    const auto at_most = [&](const Dim& a, const Dim& b) { return is_nonnegative(b - a); };
+    result = evaluate_scalar(*op, Operands<Dim>{node, dtype, integers}, at_most);
+  } else if (integers.empty()) {
+    result = evaluate_scalar(*op, Operands<double>{node, dtype, reals});
   }
-  const std::optional<double> result = of_reals(node, reals);
   return result ? converted(*result, dtype) : std::nullopt;
-}
-
-std::optional<Scalar> Pointwise::of_integers(const Node& node, const std::vector<Dim>& x) {
-  const auto truth = [](std::optional<bool> known) {
-    return known ? std::optional<Scalar>(Dim(*known)) : std::nullopt;
-  };
-  if (x.size() == 1 && node.is("Neg")) return x[0] * -1;
-  if (x.size() == 1 && node.is("Not")) return 1 - x[0];
-  if (x.size() != 2) return std::nullopt;
-  if (node.is("Add")) return x[0] + x[1];
-  if (node.is("Sub")) return x[0] - x[1];
-  if (node.is("Mul") || node.is("And")) return x[0] * x[1];
-  if (node.is("Or")) return x[0] + x[1] - x[0] * x[1];
-  if (node.is("Xor")) return x[0] + x[1] - x[0] * x[1] * 2;
-  if (node.is("Less")) return truth(is_nonnegative(x[1] - x[0] - 1));
-  if (node.is("LessOrEqual")) return truth(is_nonnegative(x[1] - x[0]));
-  if (node.is("Greater")) return truth(is_nonnegative(x[0] - x[1] - 1));
-  const std::optional<bool> at_least = node.is("Div") ? std::nullopt : is_nonnegative(x[0] - x[1]);
-  if (!at_least) return std::nullopt;
-  if (node.is("Min") || node.is("Max")) return *at_least == node.is("Max") ? x[0] : x[1];
-  return truth(node.is("Equal") && *at_least ? is_nonnegative(x[1] - x[0]) : at_least);
 }
 
 std::optional<Scalar> Pointwise::converted(const Scalar& scalar, DType to) {

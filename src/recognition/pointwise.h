@@ -48,7 +48,6 @@ class Pointwise {
   std::optional<Scalar> of_gather(const Element& element);
   std::optional<Scalar> of_scatter(const Element& element);
   std::optional<Scalar> of_elementwise(const Element& element);
-  std::optional<Scalar> of_integers(const Node& node, const std::vector<Dim>& x);
   std::optional<Scalar> converted(const Scalar& scalar, DType to);
   std::optional<Dim> integer(const std::optional<Element>& element);
 

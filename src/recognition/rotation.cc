@@ -7,6 +7,7 @@
 #include "graft/text.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
+#include "ops/operators.h"
 #include "tensor/storage.h"
 
 namespace graft {
@@ -95,8 +96,7 @@ bool same_angle(Analysis& analysis, Element a, Element b, const Dim& pair, int d
     return same_angle(analysis, {node->input(0), {row, a.index.back()}},
                       {node->input(0), {row, b.index.back()}}, pair, depth + 1);
   }
-  constexpr std::array<OpId, 6> kElementwise = {"Add", "Cast", "Cos", "Div", "Mul", "Sin"};
-  if (std::ranges::find(kElementwise, node->op()) == kElementwise.end()) return false;
+  if (!has_trait(node->op(), Trait::elementwise)) return false;
   for (size_t slot = 0; slot < node->input_count(); ++slot) {
     const auto first = operand_element(analysis, a, slot);
     const auto second = operand_element(analysis, b, slot);

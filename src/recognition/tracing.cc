@@ -1,6 +1,6 @@
 #include "recognition/tracing.h"
 
-#include "ops/evaluate.h"
+#include "ops/operators.h"
 
 namespace graft {
 namespace {

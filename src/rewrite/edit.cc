@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/walk.h"
-#include "ops/randomness.h"
+#include "ops/operators.h"
 #include "rewrite/engine.h"
 #include "tensor/storage.h"
 

@@ -1,24 +1,17 @@
 #include "rewrite/matcher.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 
 #include "graft/error.h"
 #include "ir/walk.h"
+#include "ops/operators.h"
 
 namespace graft {
 namespace {
 
 // Nearly anything is one operator away from a smaller pattern.
 constexpr int kFewestNodesOfNearMatch = 4;
-
-bool commutes(const Node& node) {
-  constexpr std::array<OpId, 9> kCommutative = {"Add",   "Mul", "And", "Or", "Xor",
-                                                "Equal", "Min", "Max", "Sum"};
-  return node.input_count() == 2 &&
-         std::ranges::find(kCommutative, node.op()) != kCommutative.end();
-}
 
 // Depth-first search over a stack of goals, each "this Var must match that value".
 class Search {

@@ -1,9 +1,9 @@
 #include "rules/recognizer.h"
 
 #include <algorithm>
-#include <array>
 
 #include "ops/facts.h"
+#include "ops/operators.h"
 #include "ops/signature.h"
 #include "rules/attributes.h"
 #include "rules/body.h"
@@ -20,10 +20,7 @@ FunctionText checked(FunctionText function) {
 bool is_operator(const NodeText& node) { return !is_directive(node) && node.op() != "Constant"; }
 
 bool broadcasts_two_inputs(const Node& node) {
-  constexpr std::array<OpId, 14> kElementwise = {
-      "Add", "Sub", "Mul",   "Div",  "Pow",     "Mod",         "Min",
-      "Max", "Sum", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"};
-  return node.input_count() == 2 && std::ranges::count(kElementwise, node.op()) > 0;
+  return node.input_count() == 2 && has_trait(node.op(), Trait::broadcasts);
 }
 
 AttributeValue default_of(const Node& node, const std::string& name) {

@@ -4,7 +4,7 @@
 
 #include "base/string_map.h"
 #include "ir/walk.h"
-#include "ops/randomness.h"
+#include "ops/operators.h"
 #include "ops/runtime_ops.h"
 #include "ops/schema.h"
 #include "rewrite/sweep.h"
@@ -18,13 +18,6 @@ constexpr uint64_t kLargestComparedBytes = 256;
 
 bool is_comparable(const Tensor& tensor) {
   return is_readable(tensor) && tensor.byte_size() <= kLargestComparedBytes;
-}
-
-// Min and Max are missing because runtimes treat a NaN on either side differently.
-bool commutes(const Node& node) {
-  constexpr std::array<OpId, 10> kOps = {"Add",   "And", "BitwiseAnd", "BitwiseOr", "BitwiseXor",
-                                         "Equal", "Mul", "Or",         "Sum",       "Xor"};
-  return node.input_count() == 2 && std::ranges::find(kOps, node.op()) != kOps.end();
 }
 
 // A runtime wants a DequantizeLinear for each reader, and an Identity may be naming an output.
@@ -86,7 +79,8 @@ class ValueNumbering {
     Ints operands;
     for (size_t slot = 0; slot < node.input_count(); ++slot)
       operands.push_back(number_of(node.input(slot)));
-    if (commutes(node)) std::ranges::sort(operands);
+    if (commutes(node) && !has_trait(node.op(), Trait::disputed_on_nan))
+      std::ranges::sort(operands);
 
     std::string key;
     append(key, std::array<std::string_view, 3>{node.op().domain, node.op_type, node.overload});

@@ -1,11 +1,13 @@
 #include <algorithm>
+#include <cmath>
+#include <map>
 #include <numeric>
 
 #include "analysis/analysis.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
 #include "ops/evaluate.h"
-#include "ops/randomness.h"
+#include "ops/operators.h"
 #include "rewrite/sweep.h"
 #include "surgeons/cleanup/common.h"
 
@@ -15,11 +17,13 @@ namespace {
 // Up to this many elements a constant is an operand, such as a shape, and not a weight.
 constexpr int64_t kLargestOperand = 16;
 constexpr uint64_t kMostBytesAdded = 1024;
+// The most nodes that are folded along with the one that reads them, one behind another.
+constexpr int kLongestChain = 4;
 
-// Their results are recipes, which are streamed from the original file and never held.
-bool only_rearranges(const Node& node) {
-  return only_reshapes(node) || node.is("Transpose") || node.is("Concat") || node.is("Slice") ||
-         node.is("Split");
+// Its results are streamed from the original file and never held.
+bool has_recipe(const Node& node) {
+  const Operator* op = find_operator(node.op());
+  return op && op->recipe;
 }
 
 // A runtime looks for the quantization operators in order to pick its integer kernels.
@@ -37,6 +41,21 @@ bool is_read_only_by(const Value& value, const Node& node) {
          std::ranges::all_of(value.uses(), [&](const Use& use) { return use.node == &node; });
 }
 
+// The distinct inputs whose elements the node reads.
+Inputs operands_of(const Node& node) {
+  Inputs values = node.is("CastLike") ? Inputs{node.input(0)} : node.inputs();
+  std::erase(values, nullptr);
+  std::ranges::sort(values, {}, &Value::id);
+  values.erase(std::unique(values.begin(), values.end()), values.end());
+  return values;
+}
+
+std::optional<double> element_count(const Type& type) {
+  const std::optional<Ints> shape = type.shape ? to_ints(*type.shape) : std::nullopt;
+  if (!shape) return std::nullopt;
+  return std::accumulate(shape->begin(), shape->end(), 1.0, std::multiplies<>());
+}
+
 // The folding of one node.
 class Fold {
  public:
@@ -48,16 +67,12 @@ class Fold {
 
   /// Whether the node's results are constant, and nothing that they come from was left unfolded.
   bool is_candidate() const {
-    bool used = false;
-    for (size_t slot = 0; slot < node_.output_count(); ++slot)
-      used = used || node_.output_is_used(slot);
-    if (!used || !node_.output() || must_stay(node_)) return false;
+    if (!may_go(node_)) return false;
     const Tensor* known = node_.output_count() == 1 ? analysis_.constant(node_.output()) : nullptr;
     if (known && known->size() <= kLargestOperand) return true;
     if (node_.input_count() == 0) return known != nullptr;
-    return std::ranges::all_of(operands(), [&](const Value* operand) {
-      return cleanup::is_stored(*operand) && analysis_.constant(operand);
-    });
+    return std::ranges::all_of(operands_of(node_),
+                               [&](const Value* operand) { return is_stored_constant(operand); });
   }
 
   Outcome compute() {
@@ -68,19 +83,38 @@ class Fold {
       if (facts.constant) results_.push_back(*facts.constant);
     }
     if (node_.is("Constant")) return Outcome::ok();
-    const std::optional<int64_t> count =
-        types[0].shape ? product(*types[0].shape).value() : std::nullopt;
-    if (count > size_limit_ && !only_rearranges(node_))
-      return Outcome::declined("too-large", text("{} has {} elements, and size_limit is {}",
-                                                 node_.output(), *count, size_limit_));
+    if (!has_recipe(node_)) GRAFT_TRY(prove_within_limit(node_.output()));
     GRAFT_TRY(prove_model_does_not_grow(types));
     if (results_.size() == types.size()) return Outcome::ok();
-    auto evaluated = evaluate(analysis_.of(node_), types, size_limit_);
-    if (!evaluated)
-      return Outcome::declined("not-evaluated",
-                               text("graft does not evaluate {} for these inputs", node_.op()));
+
+    const NodeFacts view = analysis_.of(node_);
+    auto evaluated = evaluate_as_recipes(view, types);
+    if (!evaluated) evaluated = evaluate(view, types, size_limit_);
+    if (!evaluated) return why_not_evaluated();
     results_ = *std::move(evaluated);
-    return Outcome::ok();
+    // Some sizes, such as NonZero's, are known only now.
+    for (size_t slot = 0; slot < types.size(); ++slot)
+      types[slot].shape = to_shape(results_[slot].shape());
+    return prove_model_does_not_grow(types);
+  }
+
+  /// A weight that is widened, scaled and narrowed again grows only on the way. This takes the
+  /// node together with the unfolded ones before it, if all are recipes and the end is no larger.
+  bool compute_chain() {
+    Chain chain;
+    if (node_.output_count() != 1 || !collect(node_, kLongestChain, chain) || chain.links.empty())
+      return false;
+    const Type& type = analysis_.type(node_.output());
+    // On the way the elements may be wider, but there may not be more of them.
+    const auto is_bounded = [&](const Value* link) {
+      return element_count(analysis_.type(link)).value_or(HUGE_VAL) <= chain.freed_elements;
+    };
+    if (!std::ranges::all_of(chain.links, is_bounded) || !is_bounded(node_.output()) ||
+        *element_count(type) * bit_width(type.dtype) / 8 > chain.freed_bytes)
+      return false;
+    const std::optional<Tensor> recipe = recipe_of(node_.output());
+    if (recipe) results_ = {*recipe};
+    return recipe.has_value();
   }
 
   Outcome commit() const {
@@ -93,34 +127,95 @@ class Fold {
   }
 
  private:
-  // The distinct inputs whose elements the node reads.
-  Inputs operands() const {
-    Inputs values = node_.is("CastLike") ? Inputs{node_.input(0)} : node_.inputs();
-    std::erase(values, nullptr);
-    std::ranges::sort(values, {}, &Value::id);
-    values.erase(std::unique(values.begin(), values.end()), values.end());
-    return values;
+  struct Chain {
+    /// The values between the stored constants and the node.
+    Inputs links;
+    /// Of the stored constants that nothing else reads.
+    double freed_bytes = 0;
+    double freed_elements = 0;
+  };
+
+  static bool may_go(const Node& node) {
+    bool used = false;
+    for (size_t slot = 0; slot < node.output_count(); ++slot)
+      used = used || node.output_is_used(slot);
+    return used && node.output() && !must_stay(node);
+  }
+
+  bool is_stored_constant(const Value* value) const {
+    return cleanup::is_stored(*value) && analysis_.constant(value);
+  }
+
+  bool collect(const Node& node, int links_left, Chain& chain) const {
+    if (!has_recipe(node) || !may_go(node)) return false;
+    for (const Value* operand : operands_of(node)) {
+      if (is_stored_constant(operand)) {
+        if (!is_read_only_by(*operand, node)) continue;
+        chain.freed_bytes += static_cast<double>(analysis_.constant(operand)->byte_size());
+        chain.freed_elements += static_cast<double>(analysis_.constant(operand)->size());
+        continue;
+      }
+      const Node* link = operand->producer();
+      if (!link || links_left == 0 || link->output_count() != 1 ||
+          !is_read_only_by(*operand, node) || !collect(*link, links_left - 1, chain))
+        return false;
+      chain.links.push_back(operand);
+    }
+    return true;
+  }
+
+  // Of a value in a chain.
+  std::optional<Tensor> recipe_of(const Value* value) const {
+    if (const Tensor* known = analysis_.constant(value)) return *known;
+    const Node& node = *value->producer();
+    NodeFacts view = analysis_.of(node);
+    std::map<const Value*, Facts> computed;
+    for (const Value* operand : operands_of(node))
+      (computed[operand] = analysis_.facts(operand)).constant = recipe_of(operand);
+    for (size_t slot = 0; slot < node.input_count(); ++slot)
+      if (computed.contains(node.input(slot))) view.inputs[slot] = &computed[node.input(slot)];
+    const auto results = evaluate_as_recipes(view, {analysis_.type(value)});
+    return results ? std::optional(results->front()) : std::nullopt;
+  }
+
+  Outcome prove_within_limit(const Value* value) const {
+    const double count = element_count(analysis_.type(value)).value_or(0);
+    if (count <= static_cast<double>(size_limit_)) return Outcome::ok();
+    return Outcome::declined("too-large", text("{} has {:.0f} elements, and size_limit is {}",
+                                               value, count, size_limit_));
+  }
+
+  Outcome why_not_evaluated() const {
+    const Operator* op = find_operator(node_.op());
+    if (op) GRAFT_TRY(prove_within_limit(node_.output()));
+    if (op && !op->has(Trait::moves_data))
+      for (const Value* operand : operands_of(node_)) GRAFT_TRY(prove_within_limit(operand));
+    return Outcome::declined("not-evaluated",
+                             text("graft does not evaluate {} for these inputs", node_.op()));
   }
 
   Outcome prove_model_does_not_grow(const std::vector<Type>& types) const {
     double elements = 0;
+    double added = 0;
     for (const Type& type : types) {
-      const std::optional<Ints> shape = type.shape ? to_ints(*type.shape) : std::nullopt;
-      if (!shape) return Outcome::ok();  // Then it will not be evaluated either.
-      elements += std::accumulate(shape->begin(), shape->end(), 1.0, std::multiplies<>());
+      const double count = element_count(type).value_or(0);
+      elements += count;
+      added += count * bit_width(type.dtype) / 8;
     }
     if (elements <= kLargestOperand) return Outcome::ok();
 
-    double added = elements * bit_width(types[0].dtype) / 8;
-    for (const Value* operand : operands()) {
+    const Value* shared = nullptr;
+    for (const Value* operand : operands_of(node_)) {
       const Tensor* tensor = analysis_.constant(operand);
       if (is_read_only_by(*operand, node_)) {
         added -= static_cast<double>(tensor->byte_size());
-      } else if (tensor->size() > kLargestOperand) {
-        return Outcome::declined("shared-weight",
-                                 text("{} has other uses, so it would be stored twice", operand));
+      } else if (!shared && tensor->size() > kLargestOperand) {
+        shared = operand;
       }
     }
+    if (shared && added > 0)
+      return Outcome::declined("shared-weight",
+                               text("{} has other uses, so it would be stored twice", shared));
     if (added <= kMostBytesAdded) return Outcome::ok();
     return Outcome::declined("would-grow", text("storing {} would add {:.0f} bytes to the model",
                                                 node_.output(), added));
@@ -136,7 +231,9 @@ class Fold {
 void fold_all(Rewriter& rewriter) {
   settle(rewriter, [&](const Node& node) {
     Fold fold(rewriter, node);
-    return fold.is_candidate() && fold.compute() && fold.commit();
+    const bool computed =
+        fold.is_candidate() ? static_cast<bool>(fold.compute()) : fold.compute_chain();
+    return computed && fold.commit();
   });
   // A weight's other uses may themselves fold away, so only what stands at the end is reported.
   for_each_node(rewriter, [&](const Node& node) {
@@ -159,7 +256,8 @@ Surgeon fold_constants() {
                        .type = OptionType::integer,
                        .default_value = "65536",
                        .help = "The most elements to compute for one node. Weights that are only "
-                               "transposed, reshaped, cut or joined are streamed, at any size.",
+                               "transposed, reshaped, cut, joined, cast, or put through Add, Sub, "
+                               "Mul or Div are streamed, at any size.",
                        .validate = check_size_limit}},
           .declines = {"not-evaluated", "shared-weight", "too-large", "would-grow"},
           .run = fold_all};

@@ -5,7 +5,7 @@
 #include "analysis/shapes.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
-#include "ops/evaluate.h"
+#include "ops/operators.h"
 #include "rewrite/build.h"
 #include "rewrite/sweep.h"
 #include "surgeons/cleanup/common.h"
