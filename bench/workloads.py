@@ -18,6 +18,7 @@ MODELS = {
     "inline1g": f"{DECODER} --layers 32 --hidden 1024 --heads 16 --kv-heads 4 --ffn 3584"
     " --vocab 32000 --positions 8192",
     "transposed": f"{LLAMA_1B} --transposes",
+    "casts": f"{LLAMA_1B} --tie --casts",
     "experts": "make_experts.py",
     "llama8b": f"{DECODER} --external --layers 32 --hidden 4096 --heads 32 --kv-heads 8"
     " --ffn 14336 --vocab 128256 --positions 8192",
@@ -54,6 +55,7 @@ ROWS = {
     "experts": Row(
         "Experts transposed and stacked", "experts", FOLD, most_times_cp=2, most_mib=256
     ),
+    "casts": Row("Every weight cast and scaled", "casts", FOLD, most_times_cp=1.5, most_mib=256),
     "8b": Row("Llama-3-8B geometry, external", "llama8b", most_times_cp=1.2, most_mib=128),
     "mobius400": Row("400 layers, Mobius's spelling", "mobius400"),
     "mobius4000": Row("4,000 layers, Mobius's spelling", "mobius4000", tenth="mobius400"),

@@ -53,9 +53,26 @@ Tensor apply(Unary operation, const Tensor& source);
 /// `source`, whose elements are whole bytes, repeated along its axes of size 1 to fill `shape`.
 Tensor broadcast(const Tensor& source, const Ints& shape);
 
+enum class Reduction : uint8_t { minimum, maximum, largest_magnitude, sum };
+
+/// Reduces a float16, bfloat16 or float32 tensor over the axes from `first_axis` on, which become
+/// 1. To reduce other axes, transpose first. The result is NaN where any element is. Sums are made
+/// in float32, in an order that depends only on the shape.
+Tensor reduce(Reduction reduction, const Tensor& source, size_t first_axis);
+
+/// Packs the low 2 or 4 `bits` of uint8 `codes` along the last axis, the first into the lowest
+/// bits, as `MatMulNBits` stores them. Each row is filled up to whole bytes with zeros. For ONNX's
+/// own 4-bit and 2-bit types, which have no such gaps, use `cast`.
+Tensor pack(const Tensor& codes, int bits);
+/// The inverse, for rows of `columns` codes.
+Tensor unpack(const Tensor& packed, int bits, int64_t columns);
+
 /// A computation of your own. It cuts each source and each result into the same number of blocks,
 /// in row-major order, and makes block i of every result from block i of every source.
-/// When a file is written, the sources are read once for all the results that go into it.
+///
+/// When a file is written, a source is read once for all the results that go into it. That holds
+/// too for results that were since reshaped, joined along their first axis or given to other
+/// passes, which the functions above are.
 struct Pass {
   struct Source {
     Tensor tensor;
@@ -73,6 +90,15 @@ struct Pass {
     int64_t count;
     std::span<const char* const> sources;
     std::span<char* const> results;
+
+    template <class Element>
+    const Element* source(size_t index) const {
+      return reinterpret_cast<const Element*>(sources[index]);
+    }
+    template <class Element>
+    Element* result(size_t index) const {
+      return reinterpret_cast<Element*>(results[index]);
+    }
   };
 
   /// Passes with equal names, sources and results are taken to be equal, and are stored once.

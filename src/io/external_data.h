@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "io/extents.h"
+#include "tensor/extents.h"
 
 namespace graft {
 

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <string_view>
 
-#include "io/extents.h"
 #include "platform/staged_file.h"
+#include "tensor/extents.h"
 
 namespace graft {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/extents.h"
+#include "tensor/extents.h"
 
 // Large tensors never pass through protobuf. On the way in their bytes are stepped over, on the
 // way out they are spliced in, and in between a short placeholder stands in their `raw_data`.

@@ -15,7 +15,15 @@ void repeat_start(std::span<char> out, uint64_t filled) {
     std::memcpy(&out[filled], out.data(), std::min<uint64_t>(filled, out.size() - filled));
 }
 
-// Each slab of the source, several times in a row.
+void repeat_each(const char* slabs, uint64_t count, uint64_t slab_bytes, uint64_t group_bytes,
+                 char* out) {
+  for (uint64_t i = 0; i < count; ++i, out += group_bytes) {
+    std::memcpy(out, slabs + i * slab_bytes, slab_bytes);
+    repeat_start({out, group_bytes}, slab_bytes);
+  }
+}
+
+// Each slab of the source, so many times in a row that they are not held at once.
 class Repeated final : public Recipe {
  public:
   Repeated(std::shared_ptr<const Storage> source, uint64_t slab_bytes, uint64_t times)
@@ -25,15 +33,8 @@ class Repeated final : public Recipe {
 
   void read(uint64_t offset, std::span<char> out) const override {
     while (!out.empty()) {
-      const uint64_t groups =
-          std::min<uint64_t>(out.size() / group_bytes_, source().chunk_bytes() / slab_bytes_);
-      uint64_t done = groups * group_bytes_;
-      if (offset % group_bytes_ == 0 && groups > 1) {
-        read_groups(offset / group_bytes_, groups, out.data());
-      } else {
-        done = std::min<uint64_t>(out.size(), group_bytes_ - offset % group_bytes_);
-        read_within_group(offset, out.first(done));
-      }
+      const uint64_t done = std::min<uint64_t>(out.size(), group_bytes_ - offset % group_bytes_);
+      read_within_group(offset, out.first(done));
       offset += done;
       out = out.subspan(done);
     }
@@ -42,18 +43,10 @@ class Repeated final : public Recipe {
   uint64_t chunk_bytes() const override {
     return slab_bytes_ > kChunkBytes ? source().chunk_bytes() : kChunkBytes;
   }
+  bool repeats() const override { return true; }
 
  private:
   const Storage& source() const { return *sources().front(); }
-
-  void read_groups(uint64_t first, uint64_t count, char* out) const {
-    const auto slabs = scratch(count * slab_bytes_);
-    source().read(first * slab_bytes_, {slabs.get(), count * slab_bytes_});
-    for (uint64_t i = 0; i < count; ++i, out += group_bytes_) {
-      std::memcpy(out, &slabs[i * slab_bytes_], slab_bytes_);
-      repeat_start({out, group_bytes_}, slab_bytes_);
-    }
-  }
 
   void read_within_group(uint64_t offset, std::span<char> out) const {
     const uint64_t slab = offset / group_bytes_ * slab_bytes_, skipped = offset % slab_bytes_;
@@ -68,6 +61,21 @@ class Repeated final : public Recipe {
   uint64_t group_bytes_;
 };
 
+// Short groups are the blocks of a pass, which can then be joined with the one that made the slabs.
+Tensor repeated_slabs(const Tensor& bytes, int64_t slab, int64_t times) {
+  const auto slab_bytes = static_cast<uint64_t>(slab);
+  const uint64_t group_bytes = slab_bytes * static_cast<uint64_t>(times);
+  const Ints shape = {bytes.size() * times};
+  if (group_bytes > kChunkBytes)
+    return {DType::uint8, shape, std::make_shared<Repeated>(bytes.storage(), slab_bytes, times)};
+  const auto compute = [=](const recipes::Pass::Blocks& blocks) {
+    repeat_each(blocks.sources[0], static_cast<uint64_t>(blocks.count), slab_bytes, group_bytes,
+                blocks.results[0]);
+  };
+  return recipes::results_of(
+      {"repeated", {{bytes, slab}}, {{DType::uint8, shape, slab * times}}, compute})[0];
+}
+
 }  // namespace
 
 Tensor recipes::broadcast(const Tensor& source, const Ints& shape) {
@@ -80,19 +88,18 @@ Tensor recipes::broadcast(const Tensor& source, const Ints& shape) {
   Ints sizes = source.shape();
   sizes.insert(sizes.begin(), shape.size() - sizes.size(), 1);
 
-  std::shared_ptr<const Storage> storage = source.storage();
-  auto slab_bytes = static_cast<uint64_t>(bit_width(source.dtype()) / 8);
+  Tensor bytes(DType::uint8, {static_cast<int64_t>(source.byte_size())}, source.storage());
+  int64_t slab = bit_width(source.dtype()) / 8;
   for (size_t axis = shape.size(); axis > 0;) {
-    uint64_t times = 1;
+    int64_t times = 1;
     for (; axis > 0 && sizes[axis - 1] == 1 && shape[axis - 1] >= 0; --axis)
-      times *= static_cast<uint64_t>(shape[axis - 1]);
-    if (times > 1 && slab_bytes > 0)
-      storage = std::make_shared<Repeated>(std::move(storage), slab_bytes, times);
+      times *= shape[axis - 1];
+    if (times > 1 && slab > 0) bytes = repeated_slabs(bytes, slab, times);
     if (axis == 0) break;
     if (--axis; sizes[axis] != shape[axis]) throw refuse();
-    slab_bytes *= times * static_cast<uint64_t>(shape[axis]);
+    slab *= times * shape[axis];
   }
-  return {source.dtype(), shape, std::move(storage)};
+  return {source.dtype(), shape, bytes.storage()};
 }
 
 }  // namespace graft

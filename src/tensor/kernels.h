@@ -24,7 +24,8 @@ class Kernels {
   /// One number for each of `runs` runs of `run` numbers, where `run` is at least 1. It is NaN if
   /// any of them is. A sum adds number i to partial sum i % 16, and then halves those until one
   /// is left, adding the upper half to the lower.
-  void reduce(Reduction reduction, const float* in, size_t run, size_t runs, float* out) const {
+  void reduce(recipes::Reduction reduction, const float* in, size_t run, size_t runs,
+              float* out) const {
     loops_.reduce(reduction, in, run, runs, out);
   }
 

@@ -1,30 +1,17 @@
 #include "tensor/storage.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include <algorithm>
 
 #include "graft/format.h"
+#include "tensor/digest.h"
 
 namespace graft {
 namespace {
 
-class Hasher final : public ByteSink {
- public:
-  Hasher() { XXH3_128bits_reset(&state_); }
+struct Hasher final : ByteSink {
+  void write(std::string_view bytes) override { digest.add(bytes); }
 
-  void write(std::string_view bytes) override {
-    XXH3_128bits_update(&state_, bytes.data(), bytes.size());
-  }
-
-  std::string digest() const {
-    const XXH128_hash_t hash = XXH3_128bits_digest(&state_);
-    return text("{:016x}{:016x}", hash.high64, hash.low64);
-  }
-
- private:
-  XXH3_state_t state_{};
+  Digest digest;
 };
 
 }  // namespace
@@ -40,6 +27,7 @@ void ByteSink::copy(const File& file, uint64_t offset, uint64_t length) {
 
 char* SeekableSink::workspace(uint64_t bytes) {
   if (bytes > workspace_bytes_) {
+    workspace_.reset();
     workspace_ = std::make_unique_for_overwrite<char[]>(bytes);
     workspace_bytes_ = bytes;
   }
@@ -80,7 +68,7 @@ std::string content_digest(const Tensor& tensor) {
   } else if (tensor.origin()) {
     hasher.write(tensor.origin()->carried);
   }
-  return hasher.digest();
+  return hasher.digest.hex();
 }
 
 }  // namespace graft

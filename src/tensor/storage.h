@@ -38,6 +38,8 @@ class SeekableSink : public ByteSink {
   uint64_t workspace_bytes_ = 0;
 };
 
+using Sources = std::vector<std::shared_ptr<const Storage>>;
+
 /// The bytes of a tensor, produced on demand, and by several threads at once.
 class Storage {
  public:
@@ -47,6 +49,10 @@ class Storage {
   virtual void stream(uint64_t offset, uint64_t length, ByteSink& sink) const;
   /// Equal identities mean equal bytes. Different ones mean nothing.
   virtual std::string identity() const = 0;
+  /// What a recipe does to its sources, with no word of which they are. It is empty for bytes that
+  /// are simply held, in a file or in memory.
+  virtual std::string_view operation() const { return {}; }
+  virtual std::span<const std::shared_ptr<const Storage>> sources() const { return {}; }
   /// How many recipes are stacked here.
   virtual int depth() const { return 0; }
   /// Smaller reads than this waste work. A recipe asks for as much as its sources do.

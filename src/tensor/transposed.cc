@@ -1,6 +1,7 @@
 #include "tensor/transposed.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "graft/format.h"
 #include "tensor/recipe.h"
@@ -17,7 +18,6 @@ constexpr uint64_t kBandBytes = 4 << 20;
 constexpr uint64_t kCallBytes = 4 << 10;
 // Threads read at the same time but write one at a time, so tiles are tall and narrow: short reads
 // cost less than short writes.
-constexpr uint64_t kTileBytes = 32 << 20;
 constexpr uint64_t kNarrowestTileBytes = 2 << 10;
 
 /// Part of one matrix of the source.
@@ -25,10 +25,11 @@ struct Tile {
   uint64_t matrix, top, height, left, width;
 };
 
-class Transposed final : public Storage {
+class Transposed final : public Recipe {
  public:
   Transposed(std::shared_ptr<const Storage> source, uint64_t rows, uint64_t columns, uint64_t cell)
-      : source_(std::move(source)),
+      : Recipe(text("transposed {} {} {}", rows, columns, cell), {source}),
+        source_(std::move(source)),
         rows_(rows),
         columns_(columns),
         cell_(cell),
@@ -43,22 +44,35 @@ class Transposed final : public Storage {
     }
   }
 
-  void stream(uint64_t offset, uint64_t length, ByteSink& sink) const override {
-    auto* seekable = dynamic_cast<SeekableSink*>(&sink);
-    const bool whole = offset % matrix_bytes_ == 0 && length % matrix_bytes_ == 0;
-    if (!seekable || !whole || matrix_bytes_ <= kStripBytes || cell_ >= kChunkBytes) {
-      stream_in_chunks(offset, length, chunk_bytes(), sink);
-      return;
+  std::vector<Patch> tiles(uint64_t size, uint64_t grain, uint64_t most_bytes) const override {
+    if (size % matrix_bytes_ != 0 || matrix_bytes_ <= kChunkBytes) return {};
+    if (matrix_bytes_ <= most_bytes && matrix_bytes_ % grain == 0)
+      return patches_in_a_row(0, size, matrix_bytes_);
+    if (line_bytes_ % grain != 0 || cell_ >= kChunkBytes) return {};
+
+    uint64_t width = std::max({kNarrowestTileBytes / cell_, most_bytes / line_bytes_, uint64_t{1}});
+    if (width >= columns_ || !reads_row_by_row(width)) width = columns_;
+    const uint64_t step = std::lcm(grain, cell_);
+    const uint64_t run = std::min(line_bytes_, most_bytes / width / step * step);
+    if (run == 0) return {};
+    std::vector<Patch> all;
+    for (uint64_t matrix = 0; matrix < size; matrix += matrix_bytes_) {
+      for (uint64_t left = 0; left < columns_; left += width) {
+        const uint64_t start = matrix + left * line_bytes_;
+        const uint64_t lines = std::min(width, columns_ - left);
+        for (const Patch& part : patches_in_a_row(start, line_bytes_, run))
+          all.push_back(run == line_bytes_ ? Patch{start, lines * run}
+                                           : Patch{part.start, part.length, lines, line_bytes_});
+      }
     }
-    for (uint64_t at = offset; at < offset + length; at += matrix_bytes_)
-      scatter(at / matrix_bytes_, *seekable);
+    return all;
   }
 
-  std::string identity() const override {
-    return text("transposed({},{},{},{})", source_->identity(), rows_, columns_, cell_);
+  void read_tile(const Patch& tile, char* out) const override {
+    read_columns({tile.start / matrix_bytes_, tile.start % line_bytes_ / cell_, tile.length / cell_,
+                  tile.start % matrix_bytes_ / line_bytes_, tile.count},
+                 out);
   }
-
-  int depth() const override { return source_->depth() + 1; }
 
   uint64_t chunk_bytes() const override {
     const uint64_t wanted = std::max(source_->chunk_bytes(), std::min(matrix_bytes_, kStripBytes));
@@ -80,7 +94,7 @@ class Transposed final : public Storage {
     }
     if (row != 0 || out.size() < line_bytes_) {
       const uint64_t height = std::min(rows_ - row, out.size() / cell_);
-      read_tile({matrix, row, height, column, 1}, out.data());
+      read_columns({matrix, row, height, column, 1}, out.data());
       return height * cell_;
     }
     const uint64_t matrices = std::min(out.size(), source_->chunk_bytes()) / matrix_bytes_;
@@ -89,7 +103,7 @@ class Transposed final : public Storage {
       return matrices * matrix_bytes_;
     }
     const uint64_t width = std::min(columns_ - column, out.size() / line_bytes_);
-    read_tile({matrix, 0, rows_, column, width}, out.data());
+    read_columns({matrix, 0, rows_, column, width}, out.data());
     return width * line_bytes_;
   }
 
@@ -101,10 +115,10 @@ class Transposed final : public Storage {
   }
 
   // `out` gets the tile's columns, one after another.
-  void read_tile(const Tile& tile, char* out) const {
+  void read_columns(const Tile& tile, char* out) const {
     const uint64_t row_bytes = columns_ * cell_;
     const uint64_t wanted = tile.width * cell_;
-    const bool row_by_row = row_bytes - wanted > kCallBytes;
+    const bool row_by_row = reads_row_by_row(tile.width);
     const uint64_t stride = row_by_row ? wanted : row_bytes;
     const uint64_t least = std::max(kRunBytes / cell_, source_->chunk_bytes() / stride);
     const uint64_t most = std::max(kBandBytes, source_->chunk_bytes()) / stride;
@@ -125,25 +139,10 @@ class Transposed final : public Storage {
     }
   }
 
-  // Takes a matrix of any size a tile at a time, and writes each column of it where it belongs.
-  void scatter(uint64_t matrix, SeekableSink& sink) const {
-    const uint64_t least_width = std::max<uint64_t>(kNarrowestTileBytes / cell_, 1);
-    const uint64_t width = std::min(columns_, std::max(least_width, kTileBytes / line_bytes_));
-    const uint64_t height = std::clamp<uint64_t>(kTileBytes / (width * cell_), 1, rows_);
-    const uint64_t start = sink.position();
-    char* out = sink.workspace(width * height * cell_);
-    for (uint64_t left = 0; left < columns_; left += width) {
-      for (uint64_t top = 0; top < rows_; top += height) {
-        const Tile tile{matrix, top, std::min(height, rows_ - top), left,
-                        std::min(width, columns_ - left)};
-        read_tile(tile, out);
-        const uint64_t together = tile.height == rows_ ? tile.width : 1;
-        for (uint64_t column = 0; column < tile.width; column += together) {
-          sink.seek(start + (left + column) * line_bytes_ + top * cell_);
-          sink.write({&out[column * tile.height * cell_], together * tile.height * cell_});
-        }
-      }
-    }
+  // If not, what lies between the wanted parts of the rows is read too. A source that is itself
+  // transposed would make a call for every cell of a short read.
+  bool reads_row_by_row(uint64_t width) const {
+    return (columns_ - width) * cell_ > kCallBytes && source_->chunk_bytes() <= kChunkBytes;
   }
 
   uint64_t source_offset(uint64_t matrix, uint64_t row, uint64_t column) const {

@@ -38,6 +38,7 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 using recipes::Binary;
+using recipes::Reduction;
 using recipes::Unary;
 
 // Highway's own conversions of float16 are exact only where the processor does them.

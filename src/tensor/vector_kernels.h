@@ -25,8 +25,6 @@ struct SmallFloat {
 
 inline constexpr SmallFloat kFloat16{16, 10, 15, 0x7bff, 0x7c00, 0x7e00, 0x7c00};
 
-enum class Reduction : uint8_t { minimum, maximum, largest_magnitude, sum };
-
 /// The codes that numbers are rounded to: those from `lowest` to `highest`, stored with `offset`
 /// added.
 struct CodeRange {
@@ -60,7 +58,7 @@ struct VectorKernels {
   void (*join_pairs)(int bits, const uint16_t* in, uint8_t* out, size_t count);
   void (*split_pairs)(int bits, const uint8_t* in, uint16_t* out, size_t count);
 
-  void (*reduce)(Reduction, const float* in, size_t run, size_t runs, float* out);
+  void (*reduce)(recipes::Reduction, const float* in, size_t run, size_t runs, float* out);
   void (*quantize)(const float* in, size_t run, size_t runs, const float* scales, CodeRange range,
                    uint8_t* out);
 };

@@ -13,41 +13,34 @@ namespace {
 constexpr int64_t kLargestParameter = 8;
 constexpr uint64_t kMostBytesHashed = 1 << 20;
 
-// A storage's identity is a formula such as "transposed(8:41@4096,64,32,2)". This splits it into
-// punctuation, words, numbers and the names of the files and buffers that the bytes come from.
-std::vector<std::string> pieces_of(const Tensor& tensor) {
-  std::vector<std::string> pieces(1);
-  for (const char c : is_readable(tensor) ? tensor.storage()->identity() : "") {
-    if (c == '(' || c == ')' || c == ',') {
-      pieces.insert(pieces.end(), {std::string(1, c), ""});
-    } else {
-      pieces.back() += c;
-    }
-  }
-  return pieces;
+// Adds the identities of the files and buffers that the bytes come from.
+void add_holders(const Storage& storage, std::set<const Storage*>& seen,
+                 std::set<std::string>& holders) {
+  if (!seen.insert(&storage).second) return;
+  if (storage.operation().empty()) holders.insert(storage.identity());
+  for (const auto& source : storage.sources()) add_holders(*source, seen, holders);
 }
 
-bool names_source(const std::string& piece) {
-  return piece.find_first_of("@#") != std::string::npos;
+std::set<std::string> holders_of(const std::vector<const Tensor*>& tensors) {
+  std::set<const Storage*> seen;
+  std::set<std::string> holders;
+  for (const Tensor* tensor : tensors)
+    if (tensor && is_readable(*tensor)) add_holders(*tensor->storage(), seen, holders);
+  return holders;
 }
 
-std::set<std::string> sources_of(const Region::Side& side) {
-  std::set<std::string> sources;
-  const auto add = [&](const Tensor* tensor) {
-    if (!tensor) return;
-    for (std::string& piece : pieces_of(*tensor))
-      if (names_source(piece)) sources.insert(std::move(piece));
-  };
-  for (const Value* constant : side.constants) add(constant->initializer());
-  for (const Node* node : side.nodes) add(node->find<Tensor>("value"));
-  return sources;
+std::set<std::string> holders_of(const Region::Side& side) {
+  std::vector<const Tensor*> tensors;
+  for (const Value* constant : side.constants) tensors.push_back(constant->initializer());
+  for (const Node* node : side.nodes) tensors.push_back(node->find<Tensor>("value"));
+  return holders_of(tensors);
 }
 
 class KeyWriter {
  public:
   explicit KeyWriter(const Region& region) {
-    const std::set<std::string> before = sources_of(region.before);
-    for (const std::string& source : sources_of(region.after))
+    const std::set<std::string> before = holders_of(region.before);
+    for (const std::string& source : holders_of(region.after))
       if (before.contains(source)) taken_over_.insert(source);
 
     for (const Value* input : region.inputs) write(input);
@@ -85,22 +78,28 @@ class KeyWriter {
   // Weights that both sides take over are keyed by how each side rearranges them, so that every
   // layer's packing is one check. All others count as equal only if their bytes are.
   void write(const Tensor& tensor) {
-    const std::vector<std::string> pieces = pieces_of(tensor);
     const bool is_weight = is_readable(tensor) && tensor.size() > kLargestParameter &&
                            (!is_integer(tensor.dtype()) || bit_width(tensor.dtype()) == 8) &&
                            tensor.dtype() != DType::boolean;
-    const bool is_taken_over = is_weight && std::ranges::all_of(pieces, [&](const auto& piece) {
-                                 return !names_source(piece) || taken_over_.contains(piece);
-                               });
-    if (!is_taken_over && tensor.byte_size() <= kMostBytesHashed) {
-      key_ += content_digest(tensor);
-      return;
-    }
+    const bool is_taken_over =
+        is_readable(tensor) && std::ranges::includes(taken_over_, holders_of({&tensor}));
     key_ += text("{}{}", tensor.dtype(), tensor.shape());
-    for (const std::string& piece : pieces)
-      key_ += is_taken_over && names_source(piece)
-                  ? text("${}", sources_.try_emplace(piece, sources_.size()).first->second)
-                  : piece;
+    // Also for a parameter, so that a recipe that uses one of several says which.
+    if (is_taken_over) write(*tensor.storage());
+    if (is_taken_over && is_weight) return;
+    key_ += tensor.byte_size() <= kMostBytesHashed || !is_readable(tensor)
+                ? content_digest(tensor)
+                : tensor.storage()->identity();
+  }
+
+  // Storages are numbered as they appear, and a recipe is spelled out the first time.
+  void write(const Storage& storage) {
+    const auto [found, is_new] = storages_.try_emplace(storage.identity(), storages_.size());
+    key_ += text("${}", found->second);
+    if (!is_new) return;
+    key_ += text("{}(", quote(storage.operation()));
+    for (const auto& source : storage.sources()) write(*source);
+    key_ += ")";
   }
 
   void write(const SparseTensor& tensor) {
@@ -123,7 +122,7 @@ class KeyWriter {
   std::string key_;
   std::set<std::string> taken_over_;
   std::map<const Value*, size_t> values_;
-  std::map<std::string, size_t> sources_;
+  std::map<std::string, size_t> storages_;
 };
 
 }  // namespace

@@ -7,8 +7,7 @@
 #include "recognition/nbits.h"
 #include "recognition/tracing.h"
 #include "rewrite/build.h"
-#include "tensor/computed.h"
-#include "tensor/numbers.h"
+#include "surgeons/quantization/int8_blocks.h"
 #include "tensor/storage.h"
 
 namespace graft::surgeons {
@@ -50,8 +49,10 @@ bool same_bytes(const Tensor& a, const Tensor& b) {
 
 // Unequal weights nearly always differ at once, which spares reading them.
 bool starts_alike(const Tensor& a, const Tensor& b) {
-  return a.dtype() == b.dtype() && a.size() == b.size() && is_numeric(a.dtype()) &&
-         elements_of(a, 0, 1) == elements_of(b, 0, 1);
+  const auto first = [](const Tensor& tensor) {
+    return tensor.reshaped({tensor.size()}).sliced(0, 0, 1).bytes();
+  };
+  return a.dtype() == b.dtype() && a.size() == b.size() && first(a) == first(b);
 }
 
 // A runtime would fold a Transpose of the table into a second copy, so Gemm transposes it.
@@ -109,43 +110,6 @@ void tie(Rewriter& rewriter) {
                 std::bind_front(tie_quantized, std::ref(rewriter)));
 }
 
-// In float, as the kernel dequantises.
-float block_scale(const std::vector<double>& numbers, size_t block, DType dtype) {
-  double largest = 0;
-  for (size_t i = 0; i < kBlockSize; ++i)
-    largest = std::max(largest, std::abs(numbers[block * kBlockSize + i]));
-  return static_cast<float>(round_to(dtype, static_cast<float>(largest) / 127));
-}
-
-Tensor int8_scales(const Tensor& table) {
-  return computed(table.dtype(), {table.shape()[0], table.shape()[1] / kBlockSize}, 1,
-                  "int8 scales", {table}, [table](int64_t first, int64_t count) {
-                    const auto numbers = elements_of(table, first * kBlockSize, count * kBlockSize);
-                    std::vector<double> scales;
-                    while (std::ssize(scales) < count)
-                      scales.push_back(block_scale(numbers, scales.size(), table.dtype()));
-                    return Tensor::from_reals(table.dtype(), {count}, scales).bytes();
-                  });
-}
-
-Tensor int8_codes(const Tensor& table) {
-  return computed(DType::uint8, table.shape(), kBlockSize, "int8 codes", {table},
-                  [table](int64_t first, int64_t count) {
-                    const auto numbers = elements_of(table, first * kBlockSize, count * kBlockSize);
-                    std::string codes(numbers.size(), '\0');
-                    float scale = 0;
-                    for (size_t i = 0; i < codes.size(); ++i) {
-                      if (i % kBlockSize == 0)
-                        scale = block_scale(numbers, i / kBlockSize, table.dtype());
-                      const float steps = std::nearbyint(static_cast<float>(numbers[i]) / scale);
-                      const float code =
-                          std::isfinite(steps) ? std::clamp(steps, -128.F, 127.F) : 0;
-                      codes[i] = static_cast<char>(static_cast<int>(code) + 128);
-                    }
-                    return codes;
-                  });
-}
-
 Outcome quantize_lookup(Match& m, Edit& edit) {
   const Node& old = m.root();
   const Value* source = old.input(kTable);
@@ -154,13 +118,10 @@ Outcome quantize_lookup(Match& m, Edit& edit) {
   if (table.shape()[1] % kBlockSize != 0)
     return m.decline("shape-mismatch", "the rows of {} must be a multiple of {} long",
                      m.describe(source), kBlockSize);
-  const Tensor scales = int8_scales(table);
-  const Tensor zeros = computed(
-      DType::uint8, scales.shape(), 1, "all 128", {},
-      [](int64_t, int64_t count) { return std::string(static_cast<size_t>(count), '\x80'); });
+  const auto [codes, scales, zeros] = quantize_to_int8(table, kBlockSize);
   edit.approximate("int8-embedding", text("{} is rounded to 8 bits", source));
-  const Inputs inputs = {edit.constant(int8_codes(table), source->name + "_Q8"),
-                         old.input(kIndices), edit.constant(scales, source->name + "_scales"),
+  const Inputs inputs = {edit.constant(codes, source->name + "_Q8"), old.input(kIndices),
+                         edit.constant(scales, source->name + "_scales"),
                          edit.constant(zeros, source->name + "_zp")};
   return edit.replace(old.output(), edit.op(kQuantizedGather, inputs,
                                             {{"bits", int64_t{8}},

@@ -1,52 +1,61 @@
 // Surgeons that store the weight of a MatMulNBits in another way, and keep its numbers.
 #include <algorithm>
 
+#include "graft/recipes.h"
 #include "recognition/nbits.h"
 #include "rewrite/interface.h"
-#include "tensor/computed.h"
 #include "tensor/numbers.h"
+#include "tensor/recipe.h"
 
 namespace graft::surgeons {
 namespace {
 
 // A byte in which every code is `code`.
-char repeated(int code, int64_t bits) {
-  return static_cast<char>(code * (255 / ((1 << bits) - 1)));
+uint8_t repeated(int code, int64_t bits) {
+  return static_cast<uint8_t>(code * (255 / ((1 << bits) - 1)));
+}
+
+bool has_packed_zeros(const NBitsWeight& weight) {
+  return weight.zero_points && weight.zero_points->dtype() == DType::uint8;
 }
 
 // For each row, a byte that repeats its zero point.
-std::string zero_bytes(const NBitsWeight& weight) {
-  std::string bytes(static_cast<size_t>(weight.rows),
-                    repeated(1 << (weight.bits - 1), weight.bits));
-  if (!weight.zero_points || weight.zero_points->dtype() != DType::uint8) return bytes;
-  bytes = weight.zero_points->bytes();
-  for (char& byte : bytes) byte = repeated(code_at({&byte, 1}, 0, weight.bits), weight.bits);
-  return bytes;
+Tensor zero_bytes(const NBitsWeight& weight) {
+  const int64_t bits = weight.bits;
+  const Ints column = {weight.rows, 1};
+  if (!has_packed_zeros(weight))
+    return filled_with_byte(DType::uint8, column, repeated(1 << (bits - 1), bits));
+  const auto compute = [=](const recipes::Pass::Blocks& rows) {
+    for (int64_t row = 0; row < rows.count; ++row)
+      rows.result<uint8_t>(0)[row] = repeated(code_at({rows.sources[0] + row, 1}, 0, bits), bits);
+  };
+  return recipes::results_of({text("first code of {} bits, repeated", bits),
+                              {{*weight.zero_points}},
+                              {{DType::uint8, column}},
+                              compute})[0];
 }
 
 // Each row is filled up to a whole block with its zero point.
-Tensor padded_codes(const NBitsWeight& weight, const std::string& zeros, int64_t block_size) {
+Tensor padded_codes(const NBitsWeight& weight, const Tensor& zeros, int64_t block_size) {
   const int64_t blocks = (weight.depth + block_size - 1) / block_size;
   const int64_t block_bytes = block_size * weight.bits / 8;
-  const auto compute = [=](int64_t first, int64_t count) {
-    const std::string source = weight.codes.sliced(0, first, count).bytes();
-    const size_t stride = source.size() / static_cast<size_t>(count);
-    const auto whole = static_cast<size_t>(weight.depth * weight.bits / 8);
-    const int real_bits = (1 << (weight.depth * weight.bits % 8)) - 1;
-    std::string result;
-    for (size_t row = 0; row < static_cast<size_t>(count); ++row) {
-      const char zero = zeros[static_cast<size_t>(first) + row];
-      result.append(source, row * stride, whole);
+  const int64_t old_row = weight.codes.size() / weight.rows, new_row = blocks * block_bytes;
+  const int64_t whole = weight.depth * weight.bits / 8;
+  const int real_bits = (1 << (weight.depth * weight.bits % 8)) - 1;
+  const auto compute = [=](const recipes::Pass::Blocks& rows) {
+    for (int64_t row = 0; row < rows.count; ++row) {
+      const uint8_t* in = rows.source<uint8_t>(0) + row * old_row;
+      const uint8_t zero = rows.source<uint8_t>(1)[row];
+      uint8_t* out = rows.result<uint8_t>(0) + row * new_row;
+      std::fill(std::copy_n(in, whole, out), out + new_row, zero);
       if (real_bits != 0)
-        result +=
-            static_cast<char>((source[row * stride + whole] & real_bits) | (zero & ~real_bits));
-      result.resize((row + 1) * static_cast<size_t>(blocks * block_bytes), zero);
+        out[whole] = static_cast<uint8_t>((in[whole] & real_bits) | (zero & ~real_bits));
     }
-    return result;
   };
-  return computed(DType::uint8, {weight.rows, blocks, block_bytes}, blocks * block_bytes,
-                  text("reblocked {} {}", weight.depth, weight.bits),
-                  {weight.codes, weight.zero_points.value_or(weight.codes)}, compute);
+  return recipes::results_of({text("reblocked {} {}", weight.depth, weight.bits),
+                              {{weight.codes, old_row}, {zeros}},
+                              {{DType::uint8, {weight.rows, blocks, block_bytes}, new_row}},
+                              compute})[0];
 }
 
 Outcome reblock(Match& m, Edit& edit, int64_t block_size) {
@@ -58,22 +67,20 @@ Outcome reblock(Match& m, Edit& edit, int64_t block_size) {
   GRAFT_TRY(read_nbits_weight(m.analysis(), old, weight));
 
   const int64_t blocks = (weight.depth + block_size - 1) / block_size;
-  const std::string zeros = zero_bytes(weight);
+  const Tensor zeros = zero_bytes(weight);
   Inputs inputs = old.inputs();
   const auto store = [&](size_t slot, const Tensor& tensor) {
     inputs[slot] = edit.constant(tensor, old.input(slot)->name + "_reblocked");
   };
-  const auto columns = [](const Tensor& column, int64_t count) {
-    return Tensor::concat(std::vector(static_cast<size_t>(count), column), 1);
+  const auto columns = [&](const Tensor& column, int64_t count) {
+    return recipes::broadcast(column, {weight.rows, count});
   };
   store(nbits::kCodes, padded_codes(weight, zeros, block_size));
   store(nbits::kScales, columns(weight.scales, blocks));
   if (weight.zero_points)
-    store(nbits::kZeroPoints,
-          weight.zero_points->dtype() == DType::uint8
-              ? columns(Tensor::from_bytes(DType::uint8, {weight.rows, 1}, zeros),
-                        (blocks * weight.bits + 7) / 8)
-              : columns(*weight.zero_points, blocks));
+    store(nbits::kZeroPoints, has_packed_zeros(weight)
+                                  ? columns(zeros, (blocks * weight.bits + 7) / 8)
+                                  : columns(*weight.zero_points, blocks));
   return edit.replace(old, edit.copy_of(old, inputs, {{"block_size", block_size}}));
 }
 

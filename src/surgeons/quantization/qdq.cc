@@ -2,10 +2,9 @@
 #include <array>
 
 #include "analysis/analysis.h"
+#include "graft/recipes.h"
 #include "graft/surgeon.h"
 #include "rewrite/build.h"
-#include "tensor/computed.h"
-#include "tensor/numbers.h"
 #include "tensor/storage.h"
 
 namespace graft::surgeons {
@@ -45,15 +44,16 @@ Outcome prove_round_trip(Match& m, const Node& quantize, const Node& dequantize)
 Outcome stage_clip(Match& m, Edit& edit, const Node& quantize, const Value*& x) {
   const Value* zero_point = quantize.input(kZeroPoint);
   const std::optional<double> scale = m.scalar(quantize.input(kScale));
-  if (!scale || (zero_point && !m.constant(zero_point)))
+  if (!scale || (zero_point && (!m.constant(zero_point) || m.constant(zero_point)->size() != 1)))
     return m.decline("no-single-range", "{} must have one constant scale and zero point", quantize);
   const Value* codes = zero_point ? zero_point : quantize.output();
   GRAFT_TRY(prove_codes(m, codes));
   const DType dtype = m.dtype(codes);
   const auto levels = static_cast<double>(int64_t{1} << bit_width(dtype));
   const bool is_unsigned = dtype == DType::uint8 || dtype == DType::uint16 || dtype == DType::uint4;
-  const double lowest = (is_unsigned ? 0 : -levels / 2) -
-                        (zero_point ? elements_of(*m.constant(zero_point), 0, 1).front() : 0);
+  const double zero =
+      zero_point ? recipes::cast(*m.constant(zero_point), DType::float64).reals().front() : 0;
+  const double lowest = (is_unsigned ? 0 : -levels / 2) - zero;
   const auto [low, high] = std::minmax({lowest * *scale, (lowest + levels - 1) * *scale});
   const DType real = m.dtype(quantize.input(kScale));
   x = edit.opset() >= 11
@@ -99,11 +99,19 @@ struct Granularity {
   int64_t block = 0;
 
   int64_t blocks() const { return (extent - 1) / block + 1; }
-  int64_t parameter_of(int64_t element) const {
-    if (extent == 1 && block == 0) return 0;
-    const int64_t along = element / inner % extent;
-    if (block == 0) return along;
-    return (element / inner / extent * blocks() + along / block) * inner + element % inner;
+
+  // Gives each of the `count` elements its parameter, in a tensor of one axis.
+  Tensor spread(const Tensor& parameters, int64_t count) const {
+    const int64_t outer = count / extent / inner;
+    if (block == 0)
+      return recipes::broadcast(parameters.reshaped({extent, 1}), {outer, extent, inner})
+          .reshaped({count});
+    const int64_t length = std::min(block, extent);
+    Tensor all = recipes::broadcast(parameters.reshaped({outer, blocks(), 1, inner}),
+                                    {outer, blocks(), length, inner});
+    if (extent % length != 0)
+      all = all.reshaped({outer, blocks() * length, inner}).sliced(1, 0, extent);
+    return all.reshaped({count});
   }
 };
 
@@ -122,22 +130,18 @@ Outcome prove_granularity(Match& m, const Tensor& codes, const Tensor& scales, G
 
 Tensor dequantized(DType dtype, const Tensor& codes, const Tensor& scales, const Tensor& zeros,
                    Granularity grain) {
-  const auto compute = [=](int64_t first, int64_t count) {
-    Ints parameters;
-    for (int64_t i = 0; i < count; ++i) parameters.push_back(grain.parameter_of(first + i));
-    const auto [low, high] = std::ranges::minmax(parameters);
-    const std::vector<double> scale = elements_of(scales, low, high - low + 1);
-    const std::vector<double> zero = elements_of(zeros, low, high - low + 1);
-    std::vector<double> numbers = elements_of(codes, first, count);
-    for (size_t i = 0; i < numbers.size(); ++i) {
-      const auto at = static_cast<size_t>(parameters[i] - low);
-      numbers[i] = (numbers[i] - zero[at]) * scale[at];
-    }
-    return Tensor::from_reals(dtype, {count}, numbers).bytes();
+  using recipes::Binary;
+  if (codes.size() == 0) return Tensor::zeros(dtype, codes.shape());
+  // The result must be rounded once. In float32, a byte times a 16-bit scale is exact.
+  const bool is_narrow = bit_width(codes.dtype()) <= 8 && scales.dtype() == dtype;
+  const DType working = is_narrow ? DType::float32 : DType::float64;
+  const auto spread = [&](const Tensor& parameters) {
+    return grain.spread(recipes::cast(parameters, working), codes.size());
   };
-  return computed(dtype, codes.shape(), 1,
-                  text("dequantized {} {} {}", grain.extent, grain.inner, grain.block),
-                  {codes, scales, zeros}, compute);
+  const Tensor steps = recipes::apply(
+      Binary::subtract, recipes::cast(codes, working).reshaped({codes.size()}), spread(zeros));
+  return recipes::cast(recipes::apply(Binary::multiply, steps, spread(scales)), dtype)
+      .reshaped(codes.shape());
 }
 
 Rule fold_rule(std::string_view domain) {

@@ -5,21 +5,15 @@
 
 #include "graft/error.h"
 #include "graft/format.h"
-#include "tensor/storage.h"
+#include "tensor/recipe.h"
 #include "tensor/transposed.h"
 
 namespace graft {
 namespace {
 
-class Zeros final : public Storage {
- public:
-  void read(uint64_t /*offset*/, std::span<char> out) const override { std::ranges::fill(out, 0); }
-  std::string identity() const override { return "zeros"; }
-};
-
 // Each row of the result is a run of bytes from the same row of each source. Slices,
 // concatenations and interleavings along any axis all have this form.
-class Rows final : public Storage {
+class Rows final : public Recipe {
  public:
   struct Run {
     std::shared_ptr<const Storage> source;
@@ -28,15 +22,16 @@ class Rows final : public Storage {
     uint64_t length;
   };
 
-  explicit Rows(std::vector<Run> runs) : runs_(std::move(runs)) {
+  explicit Rows(std::vector<Run> runs)
+      : Recipe(describe(runs), sources_of(runs)), runs_(std::move(runs)) {
     uint64_t wanted = 0;
     for (const Run& run : runs_) {
       row_bytes_ += run.length;
       widest_source_ = std::max(widest_source_, run.source_row_bytes);
-      depth_ = std::max(depth_, run.source->depth() + 1);
       if (run.source->chunk_bytes() > kChunkBytes) wanted += run.source->chunk_bytes();
     }
     chunk_bytes_ = std::clamp(wanted, kChunkBytes, kStripBytes);
+    if (row_bytes_ > 0 && row_bytes_ < chunk_bytes_) chunk_bytes_ -= chunk_bytes_ % row_bytes_;
   }
 
   void read(uint64_t offset, std::span<char> out) const override {
@@ -62,27 +57,37 @@ class Rows final : public Storage {
 
   void stream(uint64_t offset, uint64_t length, ByteSink& sink) const override {
     if (length == 0) return;
-    if (row_bytes_ < kChunkBytes || (length > row_bytes_ && chunk_bytes_ > 2 * row_bytes_)) {
-      stream_in_chunks(offset, length, chunk_bytes_ / row_bytes_ * row_bytes_, sink);
-      return;
-    }
-    for_each_piece(offset, length, [&](const Run& run, uint64_t from, uint64_t count) {
-      run.source->stream(from, count, sink);
+    const std::vector<StorageRange> pieces = split(offset, length);
+    if (pieces.empty()) stream_in_chunks(offset, length, chunk_bytes_, sink);
+    for (const StorageRange& piece : pieces) piece.storage->stream(piece.start, piece.length, sink);
+  }
+
+  std::vector<StorageRange> split(uint64_t start, uint64_t length) const override {
+    std::vector<StorageRange> pieces;
+    if (length > row_bytes_ && (row_bytes_ < kChunkBytes || chunk_bytes_ >= 2 * row_bytes_))
+      return pieces;
+    for_each_piece(start, length, [&](const Run& run, uint64_t from, uint64_t count) {
+      pieces.push_back({run.source, from, count});
     });
+    return pieces;
   }
 
-  std::string identity() const override {
-    std::string result = "rows";
-    for (const Run& run : runs_)
-      result += text("({},{},{},{})", run.source->identity(), run.source_row_bytes, run.start,
-                     run.length);
-    return result;
-  }
-
-  int depth() const override { return depth_; }
   uint64_t chunk_bytes() const override { return chunk_bytes_; }
 
  private:
+  static std::string describe(const std::vector<Run>& runs) {
+    std::string operation = "rows";
+    for (const Run& run : runs)
+      operation += text(" {}:{}+{}", run.source_row_bytes, run.start, run.length);
+    return operation;
+  }
+
+  static Sources sources_of(const std::vector<Run>& runs) {
+    Sources sources;
+    for (const Run& run : runs) sources.push_back(run.source);
+    return sources;
+  }
+
   // One read per source, where row by row would be thousands.
   void read_rows(uint64_t first, uint64_t count, char* out) const {
     const auto block = std::make_unique_for_overwrite<char[]>(count * widest_source_);
@@ -114,7 +119,6 @@ class Rows final : public Storage {
   uint64_t row_bytes_ = 0;
   uint64_t widest_source_ = 1;
   uint64_t chunk_bytes_;
-  int depth_ = 0;
 };
 
 uint64_t count_of(const Ints& shape, size_t first, size_t last) {
@@ -133,10 +137,6 @@ uint64_t bytes_from(const Tensor& tensor, size_t axis) {
 }
 
 }  // namespace
-
-Tensor Tensor::zeros(DType dtype, Ints shape) {
-  return {dtype, std::move(shape), std::make_shared<Zeros>()};
-}
 
 Tensor Tensor::reshaped(Ints shape) const {
   Tensor result(dtype_, std::move(shape), storage_);

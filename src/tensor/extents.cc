@@ -1,9 +1,12 @@
-#include "io/extents.h"
+#include "tensor/extents.h"
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <future>
+#include <thread>
+
+#include "tensor/write_plan.h"
 
 namespace graft {
 namespace {
@@ -71,34 +74,31 @@ class Cursor final : public SeekableSink {
   uint64_t flushed_ = 0;
 };
 
-bool is_worth_sharing(const Extent& extent) {
-  return extent.length >= kChunkBytes && extent.storage->depth() > 0;
-}
-
-// File systems let one thread at a time write to a file. So copies gain nothing from a second
-// thread, and recipes nothing from a third.
+// File systems let one thread at a time write to a file, so copies gain nothing from a second.
+// The calling thread makes them, and then helps with the tasks.
 class ExtentWriter {
  public:
-  ExtentWriter(const Extents& extents, const OutputFile& file, const CountBytes& count)
-      : extents_(extents), file_(file), count_(count) {
-    for (const Extent& extent : extents.list())
-      if (is_worth_sharing(extent)) recipes_.push_back(&extent);
-    // The largest first, so that both threads finish together.
-    std::ranges::sort(recipes_, std::greater<>(), &Extent::length);
-  }
+  ExtentWriter(WritePlan plan, const OutputFile& file, const CountBytes& count)
+      : plan_(std::move(plan)), file_(file), count_(count) {}
 
   ExtentWriter(const ExtentWriter&) = delete;
   ExtentWriter& operator=(const ExtentWriter&) = delete;
   ~ExtentWriter() { cancelled_ = true; }
 
   void write() {
-    if (!recipes_.empty()) helper_ = std::async(std::launch::async, [this] { help(); });
+    while (helpers_.size() + 1 < plan_.threads)
+      helpers_.push_back(std::async(std::launch::async, [this] { help(); }));
     Cursor cursor(file_, [this](uint64_t bytes) { report(bytes); });
-    write_plain(cursor);
-    write_recipes(cursor);
-    while (helper_.valid()) {
-      helper_.wait_for(kReportEvery);
-      report(0);
+    for (const Extent& extent : plan_.plain) {
+      cursor.seek(extent.offset);
+      extent.storage->stream(extent.start, extent.length, cursor);
+    }
+    take_tasks(cursor);
+    for (std::future<void>& helper : helpers_) {
+      while (helper.valid()) {
+        helper.wait_for(kReportEvery);
+        report(0);
+      }
     }
   }
 
@@ -110,42 +110,31 @@ class ExtentWriter {
       if (cancelled_) throw Cancelled();
       unreported_ += bytes;
     });
-    write_recipes(cursor);
+    take_tasks(cursor);
   }
 
-  // Also where the helper's errors come out.
+  // Also where the helpers' errors come out.
   void report(uint64_t bytes) {
-    if (helper_.valid() && helper_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
-      helper_.get();
+    for (std::future<void>& helper : helpers_)
+      if (helper.valid() && helper.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
+        helper.get();
     if (count_) count_(bytes + unreported_.exchange(0));
   }
 
-  void write_plain(Cursor& cursor) const {
-    for (const Extent& extent : extents_.list()) {
-      cursor.write(std::string(extent.offset - cursor.position(), '\0'));
-      if (!is_worth_sharing(extent)) extent.storage->stream(extent.start, extent.length, cursor);
-      cursor.seek(extent.offset + extent.length);
-    }
-  }
-
-  void write_recipes(Cursor& cursor) {
-    for (size_t next = next_recipe_++; next < recipes_.size(); next = next_recipe_++) {
-      const Extent& extent = *recipes_[next];
-      cursor.seek(extent.offset);
-      extent.storage->stream(extent.start, extent.length, cursor);
-    }
+  void take_tasks(Cursor& cursor) {
+    for (size_t next = next_task_++; next < plan_.tasks.size(); next = next_task_++)
+      plan_.tasks[next].write(cursor);
     cursor.flush();
   }
 
-  const Extents& extents_;
+  WritePlan plan_;
   const OutputFile& file_;
   const CountBytes& count_;
-  std::vector<const Extent*> recipes_;
-  std::atomic<size_t> next_recipe_ = 0;
+  std::atomic<size_t> next_task_ = 0;
   std::atomic<uint64_t> unreported_ = 0;
   std::atomic<bool> cancelled_ = false;
-  // Last, since its destructor waits for a thread that uses the rest.
-  std::future<void> helper_;
+  // Last, since their destructors wait for threads that use the rest.
+  std::vector<std::future<void>> helpers_;
 };
 
 }  // namespace
@@ -163,9 +152,11 @@ void Extents::append_part(std::shared_ptr<const Storage> storage, uint64_t start
   list_.push_back({std::move(storage), size(), length, start});
 }
 
-void write_extents(const Extents& extents, const OutputFile& file, const CountBytes& count) {
+void write_extents(const Extents& extents, const OutputFile& file, const CountBytes& count,
+                   size_t threads) {
   file.reserve(extents.size());
-  ExtentWriter(extents, file, count).write();
+  static const size_t cores = std::thread::hardware_concurrency();
+  ExtentWriter(plan_writing(extents, threads > 0 ? threads : cores), file, count).write();
 }
 
 }  // namespace graft

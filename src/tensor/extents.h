@@ -36,8 +36,9 @@ class Extents {
 /// Told on the calling thread how many more bytes are written. It may throw to cancel.
 using CountBytes = std::function<void(uint64_t)>;
 
-/// Fills an empty file. The kernel copies file ranges, and a second thread computes large recipes
-/// meanwhile.
-void write_extents(const Extents& extents, const OutputFile& file, const CountBytes& count);
+/// Fills an empty file. The kernel copies file ranges, and up to `threads` threads share the chunks
+/// of large recipes; 0 means one for each core. The bytes do not depend on their number.
+void write_extents(const Extents& extents, const OutputFile& file, const CountBytes& count,
+                   size_t threads = 0);
 
 }  // namespace graft
