@@ -68,11 +68,11 @@ foreach(family activations algebra attention cleanup interface lowering moe norm
 endforeach()
 graft_layer(surgeons USES rewrite)
 graft_layer(rules USES rewrite HEADERS rules)
-graft_layer(verify USES rewrite)
+graft_layer(verify USES rewrite HEADERS verify)
 graft_layer(report USES rewrite)
 graft_layer(package USES rewrite)
 graft_layer(olive USES package)
-graft_layer(pipeline USES olive verify HEADERS apply verify)
+graft_layer(pipeline USES olive verify HEADERS apply)
 
 get_property(layer_objects GLOBAL PROPERTY GRAFT_LAYER_OBJECTS)
 add_library(graft STATIC ${layer_objects})

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
@@ -52,6 +53,11 @@ struct ApplyOptions {
   /// Null means `Registry::builtin()`.
   const Registry* registry = nullptr;
   Observer* observer = nullptr;
+
+  /// Also reports, as declines, the sites that one wrong operator keeps from matching.
+  bool explain = false;
+  /// Called often during surgery. It may throw to cancel.
+  std::function<void()> checkpoint = {};
 };
 
 /// Rewrites a model in memory. If it throws, the model may be partly rewritten.

@@ -11,9 +11,9 @@
 
 #include "condition.h"
 #include "graft/apply.h"
+#include "graft/verify.h"
+#include "package/overview.h"
 #include "pipeline/catalog.h"
-#include "pipeline/overview.h"
-#include "pipeline/review.h"
 #include "pipeline/user_surgeons.h"
 #include "report/render.h"
 
@@ -49,19 +49,20 @@ std::unique_ptr<Model> load(const Source& source) {
   const auto* bytes = std::get_if<nb::bytes>(&source);
   const std::string_view serialized = bytes ? std::string_view(bytes->c_str(), bytes->size()) : "";
   const nb::gil_scoped_release released;
-  return bytes ? parse_model(std::string(serialized)) : read_model(std::get<Path>(source));
+  return bytes ? parse_model(std::string(serialized)) : read_model(std::get<Path>(source).string());
 }
 
 // A serialized model has no `output`. Without one, the result is returned serialized.
 nb::tuple apply_to(const Source& source, const std::optional<Path>& output, ApplyOptions options,
-                   ReviewOptions review, const std::vector<RuleText>& rules, nb::handle progress) {
+                   const std::optional<VerifyOptions>& checks, const std::vector<RuleText>& rules,
+                   nb::handle progress) {
   UserSurgeons own;
   for (const auto& [rule_text, origin, check] : rules)
     own.add(parse_rules(rule_text, origin, condition_from(check)), origin);
   own.offer(options);
 
   Interrupts interrupts;
-  review.checkpoint = [&] { interrupts.check(); };
+  options.checkpoint = [&] { interrupts.check(); };
   options.write.progress = [&](uint64_t done, uint64_t total) {
     if (done < total) interrupts.check();
     if (progress.is_none()) return;
@@ -77,16 +78,17 @@ nb::tuple apply_to(const Source& source, const std::optional<Path>& output, Appl
   {
     const nb::gil_scoped_release released;
     if (on_disk) {
-      report = apply_reviewed(*path, output.value_or(Path()), options, review);
+      const std::string from = path->string(), to = output.value_or(Path()).string();
+      report = checks ? apply_verified(from, to, options, *checks) : apply(from, to, options);
     } else {
-      report = apply_reviewed(*model, options, review);
+      report = checks ? apply_verified(*model, options, *checks) : apply(*model, options);
       if (!options.dry_run) result = serialize_model(*model);
-      if (path) report.input = *path;
+      if (path) report.input = path->string();
       model.reset();
     }
   }
   return nb::make_tuple(
-      to_json(report), decoded(summary_of(report, review.explain)),
+      to_json(report), decoded(summary_of(report, options.explain)),
       result ? nb::object(nb::bytes(result->data(), result->size())) : nb::none());
 }
 
@@ -150,7 +152,8 @@ void bind_options(nb::module_& module) {
            [](ApplyOptions& self, const std::string& list) {
              std::ranges::move(parse_surgeon_list(list), std::back_inserter(self.surgeons));
            })
-      .def("set_config_path", [](ApplyOptions& self, const Path& path) { self.config = path; })
+      .def("set_config_path",
+           [](ApplyOptions& self, const Path& path) { self.config = path.string(); })
       .def("reuse_weights", [](ApplyOptions& self) { self.write.reuse_weights = true; })
       .def_rw("config_json", &ApplyOptions::config_json)
       .def_rw("execution_provider", &ApplyOptions::execution_provider)
@@ -161,12 +164,11 @@ void bind_options(nb::module_& module) {
       .def_rw("padding", &ApplyOptions::padding)
       .def_rw("exact", &ApplyOptions::exact)
       .def_rw("strict", &ApplyOptions::strict)
-      .def_rw("dry_run", &ApplyOptions::dry_run);
-  nb::class_<ReviewOptions>(module, "ReviewOptions")
+      .def_rw("dry_run", &ApplyOptions::dry_run)
+      .def_rw("explain", &ApplyOptions::explain);
+  nb::class_<VerifyOptions>(module, "VerifyOptions")
       .def(nb::init<>())
-      .def_rw("verify", &ReviewOptions::verify)
-      .def_rw("explain", &ReviewOptions::explain)
-      .def_rw("python", &ReviewOptions::python);
+      .def_rw("python", &VerifyOptions::python);
 }
 
 void bind(nb::module_& module) {
@@ -175,8 +177,8 @@ void bind(nb::module_& module) {
   nb::register_exception_translator(translate);
   bind_constant(module);
   bind_options(module);
-  module.def("apply", apply_to, "source"_a, "output"_a.none(), "options"_a, "review"_a, "rules"_a,
-             "progress"_a.none());
+  module.def("apply", apply_to, "source"_a, "output"_a.none(), "options"_a, "checks"_a.none(),
+             "rules"_a, "progress"_a.none());
   module.def("inspect", inspect, "source"_a, "other"_a.none());
   module.def("catalog", catalog);
   module.def("check_rules", [](const std::string& source, const std::string& origin) {

@@ -121,13 +121,13 @@ def apply(
     options.exact = exact
     options.strict = strict
     options.dry_run = dry_run
+    options.explain = explain
     if reuse_weights:
         options.reuse_weights()
-
-    review = _native.ReviewOptions()
-    review.verify = verify
-    review.explain = explain
-    review.python = sys.executable
+    checks = None
+    if verify:
+        checks = _native.VerifyOptions()
+        checks.python = sys.executable
 
     own = [
         native_rules(each if isinstance(each, Rules) else Rules.read(each))
@@ -144,7 +144,7 @@ def apply(
             copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
             copy.write_bytes(source)
             source = copy
-        stored, summary, serialized = _native.apply(source, path, options, review, own, progress)
+        stored, summary, serialized = _native.apply(source, path, options, checks, own, progress)
 
     report = json.loads(stored)
     if path is None or dry_run:

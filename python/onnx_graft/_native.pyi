@@ -15,21 +15,20 @@ class ApplyOptions:
     exact: bool
     strict: bool
     dry_run: bool
+    explain: bool
     def add_surgeon(self, name: str, options: Mapping[str, str], /) -> None: ...
     def add_surgeon_list(self, surgeons: str, /) -> None: ...
     def set_config_path(self, path: Path, /) -> None: ...
     def reuse_weights(self) -> None: ...
 
-class ReviewOptions:
-    verify: bool
-    explain: bool
+class VerifyOptions:
     python: str
 
 def apply(
     source: bytes | Path,
     output: Path | None,
     options: ApplyOptions,
-    review: ReviewOptions,
+    checks: VerifyOptions | None,
     rules: Sequence[tuple[str, str, Callable[..., str | None] | None]],
     progress: Callable[[int, int], object] | None,
 ) -> tuple[str, str, bytes | None]: ...

@@ -15,10 +15,10 @@ from numpy.typing import ArrayLike
 
 from onnx_graft._errors import Error, UsageError
 from onnx_graft._source import ModelLike, StrPath
+from onnx_graft._verification.comparer import compare_models
 from onnx_graft._verification.model import Arrays, Model
 from onnx_graft._verification.result import EXIT_STATUS, Verification, printable
 from onnx_graft._verification.runtime import is_available, provider_named
-from onnx_graft._verification.trial import compare_models
 
 __all__ = ["Verification", "main", "verify"]
 

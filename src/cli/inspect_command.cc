@@ -4,7 +4,7 @@
 
 #include "base/strings.h"
 #include "cli/arguments.h"
-#include "pipeline/overview.h"
+#include "package/overview.h"
 
 namespace graft::cli {
 namespace {

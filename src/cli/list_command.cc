@@ -3,8 +3,8 @@
 #include "base/strings.h"
 #include "cli/arguments.h"
 #include "graft/surgeon.h"
-#include "package/targets.h"
 #include "pipeline/catalog.h"
+#include "pipeline/profiles.h"
 
 namespace graft::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "cli/python.h"
+#include "graft/verify.h"
 #include "report/render.h"
 
 namespace graft::cli {
@@ -15,18 +15,19 @@ void print_warnings(const std::vector<std::string>& warnings) {
 }  // namespace
 
 void Reporting::declare(Arguments& arguments) {
-  review_.python = python_interpreter();
-  arguments.flag("--verify", review_.verify,
+  arguments.flag("--verify", verify_,
                  "Run each rewrite before and after, and write nothing if one differs");
-  arguments.flag("--explain", review_.explain, "Say why each near miss was left as it was");
+  arguments.flag("--explain", explain_, "Say why each near miss was left as it was");
   arguments.option("--report", report_paths_, "Write what was done to this .json or .html file");
 }
 
 int Reporting::run(const std::string& input, const std::string& output,
                    ApplyOptions options) const {
   for (const std::string& path : report_paths_) check_report_path(path);
-  const Report report = apply_reviewed(input, output, std::move(options), review_);
-  fmt::print("{}", summary_of(report, review_.explain));
+  options.explain = explain_;
+  const Report report =
+      verify_ ? apply_verified(input, output, options) : apply(input, output, options);
+  fmt::print("{}", summary_of(report, explain_));
   std::fflush(stdout);
   for (const ModelReport& model : report.models) print_warnings(model.warnings);
   print_warnings(report.warnings);

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cli/arguments.h"
-#include "pipeline/review.h"
+#include "graft/apply.h"
 
 namespace graft::cli {
 
@@ -16,7 +16,8 @@ class Reporting {
   int run(const std::string& input, const std::string& output, ApplyOptions options) const;
 
  private:
-  ReviewOptions review_;
+  bool verify_ = false;
+  bool explain_ = false;
   std::vector<std::string> report_paths_;
 };
 

@@ -9,16 +9,6 @@
 namespace graft {
 namespace {
 
-struct OliveDefault {
-  std::string_view surgeon;
-  const char* option;
-  const char* value;
-};
-
-constexpr std::array kOliveDefaults = {
-    OliveDefault{"AttentionToGroupQueryAttention", "padding", "right"},
-    OliveDefault{"ClipToMinMax", "dtypes", "[BFLOAT16]"}};
-
 constexpr std::array kFourDimensionalRecipe = {"MatMulToTransposeConvTranspose",
                                                "RemoveIntermediarySqueezeAndUnsqueeze",
                                                "Non4DModelInputs",
@@ -72,11 +62,8 @@ OptionTexts options_from_config(const Surgeon& surgeon, const OptionTexts& given
   }
   if (!padding.empty() && std::ranges::count(names, "padding") > 0)
     options.try_emplace("padding", padding);
-  for (const auto& [name, option, value] : kOliveDefaults)
-    if (name == surgeon.name) options.try_emplace(option, value);
+  options.insert(surgeon.traits.olive_defaults.begin(), surgeon.traits.olive_defaults.end());
   return options;
 }
-
-bool follows_accelerator(const Surgeon& surgeon) { return surgeon.name == "FuseDenseMoEToQMoE"; }
 
 }  // namespace graft

@@ -17,7 +17,4 @@ const Surgeon& find_surgeon(const Registry& registry, std::string_view name);
 OptionTexts options_from_config(const Surgeon& surgeon, const OptionTexts& given,
                                 const std::string& padding, std::vector<std::string>& warnings);
 
-/// Whether a workflow's accelerator has a say in what the surgeon does.
-bool follows_accelerator(const Surgeon& surgeon);
-
 }  // namespace graft

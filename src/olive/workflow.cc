@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <limits>
 #include <set>
 
@@ -10,7 +9,7 @@
 #include "base/strings.h"
 #include "graft/error.h"
 #include "graft/text.h"
-#include "package/targets.h"
+#include "platform/file.h"
 
 namespace graft {
 namespace {
@@ -18,6 +17,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kDefaultBuild = "_default";
+// No tensor is that large, so all go inline.
+constexpr uint64_t kAllInline = std::numeric_limits<uint64_t>::max();
+// Protobuf's 2 GiB, less room for what surgery adds.
+constexpr uint64_t kLargestInlineModel = 2'000'000'000;
 
 // A value with its place in the config, for messages. Keys are found in any letter case.
 class Field {
@@ -89,13 +92,13 @@ class Field {
  private:
   // Olive reads "1024" and "True" as a number and a boolean.
   Json unquoted() const {
-    return value_->is_string() ? Json::parse(lowercase(string()), nullptr, false) : *value_;
+    return value_->is_string() ? try_parse_json(lowercase(string())).value_or(Json()) : *value_;
   }
 
   void expect(bool holds, std::string_view kind) const {
     if (!holds)
       refuse(text("must be {}, not {}", kind,
-                  value_->is_primitive() ? value_->dump()
+                  value_->is_primitive() ? dump_json(*value_)
                   : value_->is_array()   ? "a list"
                                          : "an object"));
   }
@@ -108,13 +111,15 @@ std::string string_or_empty(const std::optional<Field>& field) {
   return field ? field->string() : "";
 }
 
-Workflow::Surgery read_surgery(const Field& entry) {
+Workflow::Entry read_surgery(const Field& entry) {
   const auto name = entry.find("surgeon");
-  if (!name) entry.refuse("has no \"surgeon\"", R"(an entry looks like {"surgeon": "FuseGelu"})");
-  Workflow::Surgery surgery{{name->string()}, entry.place()};
+  if (!name)
+    entry.refuse("has no \"surgeon\"",
+                 R"(an entry looks like {"surgeon": "NAME"}; graft list has the names)");
+  Workflow::Entry surgery{{name->string()}, entry.place()};
   for (const auto& [key, value] : entry.members())
     if (!equal_ignoring_case(key, "surgeon") && !value.json().is_null())
-      surgery.request.options[key] = value.json().dump();
+      surgery.request.options[key] = dump_json(value.json());
   return surgery;
 }
 
@@ -136,8 +141,7 @@ std::optional<WriteOptions> read_layout(const Field& pass) {
     options().convert_attribute = convert->boolean();
   if (const auto external = pass.setting("save_as_external_data")) {
     options().save_as_external_data = true;
-    // No tensor is that large, so all go inline.
-    if (!external->boolean()) options().size_threshold = std::numeric_limits<uint64_t>::max();
+    if (!external->boolean()) options().size_threshold = kAllInline;
   }
   return layout;
 }
@@ -274,8 +278,8 @@ class Reader {
     Workflow::Build build{name, read_pipeline(select(passes, *pipeline)), {}, {}};
     if (const auto components = inherited("components")) build.components = components->strings();
     if (const auto output = inherited("output_dir"))
-      build.output = field.find("output_dir") ? output->string()
-                                              : (fs::path(output->string()) / name).string();
+      build.output =
+          field.find("output_dir") ? fs::path(output->string()) : fs::path(output->string()) / name;
     workflow_.builds.push_back(std::move(build));
   }
 
@@ -317,7 +321,8 @@ class Reader {
     workflow_.input = root;
 
     std::vector<std::string> files;
-    for (const fs::path& path : paths) files.push_back(path.lexically_relative(root));
+    for (const fs::path& path : paths)
+      files.push_back(path.lexically_relative(root).generic_string());
     const auto given = model.setting("model_component_names");
     const std::vector<std::string> names = given ? given->strings() : files;
     if (given && names.size() != files.size()) given->refuse("must have a name for each component");
@@ -370,7 +375,7 @@ class Reader {
       // A provider is a name, or a name with the path of its library.
       for (const Field& provider : providers->one_or_more())
         for (const Field& name : provider.one_or_more())
-          if (workflow_.provider.empty()) workflow_.provider = short_provider_name(name.string());
+          if (workflow_.provider.empty()) workflow_.provider = name.string();
     }
   }
 
@@ -384,6 +389,13 @@ class Reader {
 Workflow parse_workflow(std::string_view source, bool has_model) {
   const Json root = parse_json(source);
   return Reader(Field(root, "")).read(has_model);
+}
+
+void fit_layout_to(const Model& model, WriteOptions& layout) {
+  uint64_t stored_size = model.file ? model.file->size() : 0;
+  for (const auto& file : model.data_files) stored_size += file->size();
+  if (layout.size_threshold == kAllInline && stored_size > kLargestInlineModel)
+    layout.size_threshold = WriteOptions().size_threshold;
 }
 
 }  // namespace graft

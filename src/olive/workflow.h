@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,13 +12,13 @@ namespace graft {
 
 /// What an Olive config asks for. A bare list or a pass is a workflow of one build.
 struct Workflow {
-  struct Surgery {
+  struct Entry {
     SurgeonRequest request;
     /// Where the config has it, such as "passes.fuse.surgeries[2]".
     std::string place;
   };
   struct Pass {
-    std::vector<Surgery> surgeries;
+    std::vector<Entry> surgeries;
     bool removes_duplicate_initializers = true;
     /// Set if the pass says how weights are to be stored.
     std::optional<WriteOptions> layout;
@@ -29,12 +29,12 @@ struct Workflow {
     /// Empty means all.
     std::vector<std::string> components;
     /// Empty unless the build has a folder of its own.
-    std::string output;
+    std::filesystem::path output;
   };
 
-  std::string input;
-  std::string output;
-  /// The short name of the provider that the workflow is meant for, if it names one.
+  std::filesystem::path input;
+  std::filesystem::path output;
+  /// The provider that the workflow is meant for, as it is written there. May be empty.
   std::string provider;
   std::vector<Build> builds;
   std::vector<std::string> warnings;
@@ -42,5 +42,9 @@ struct Workflow {
 
 /// Throws `Error`. With `has_model`, `input_model` need not name anything that graft can read.
 Workflow parse_workflow(std::string_view source, bool has_model);
+
+/// A pass may ask for every weight to be inline. As in Olive, a model that is too large for that
+/// gets external data all the same.
+void fit_layout_to(const Model& model, WriteOptions& layout);
 
 }  // namespace graft

@@ -1,7 +1,6 @@
 #include "package/genai_config.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <map>
 #include <span>
 
@@ -10,7 +9,7 @@
 #include "graft/error.h"
 #include "graft/text.h"
 #include "ops/runtime_ops.h"
-#include "package/targets.h"
+#include "package/genai_settings.h"
 #include "platform/file.h"
 
 namespace graft {
@@ -88,7 +87,7 @@ std::string file_of(const Json& section) {
   if (!name) return {};
   std::string file = name->get<std::string>();
   std::ranges::replace(file, '\\', '/');
-  return std::filesystem::path(file).lexically_normal();
+  return std::filesystem::path(file).lexically_normal().generic_string();
 }
 
 Roles roles_of(const Json& section, const std::string& side, bool is_decoder) {
@@ -214,28 +213,28 @@ void set_option(Json& options, std::string_view key, std::string_view value) {
 }
 
 // What the config already sets for the provider stays, unless it selects another device.
-Json options_for(const Target& target, const Json& providers) {
+Json options_for(const GenaiSettings& target, const Json& providers) {
   Json options = Json::object();
   for (const Json& entry : providers)
     for (const auto& [name, given] : entry.items())
-      if (equal_ignoring_case(name, target.genai.provider)) options = given;
-  for (const Target& other : all_targets())
+      if (equal_ignoring_case(name, target.key)) options = given;
+  for (const GenaiSettings& other : all_genai_settings())
     if (other.provider == target.provider && other.device != target.device)
-      for (const ProviderOption& option : other.genai.options) set_option(options, option.key, "");
-  for (const auto& [key, value] : target.genai.options)
+      for (const ProviderOption& option : other.options) set_option(options, option.key, "");
+  for (const auto& [key, value] : target.options)
     if (!options.contains(std::string(key))) set_option(options, key, value);
   return options;
 }
 
 }  // namespace
 
-GenaiConfig::GenaiConfig(std::string path) : path_(std::move(path)) {
+GenaiConfig::GenaiConfig(std::filesystem::path path) : path_(std::move(path)) {
   const std::string source = File(path_).read_all();
   try {
     original_ = std::make_unique<Json>(parse_json(source));
     check_structure(*original_);
   } catch (const Error& error) {
-    throw Error(text("{}: {}", path_, error.what()), error.hint());
+    throw Error(text("{}: {}", path_.string(), error.what()), error.hint());
   }
   root_ = std::make_unique<Json>(*original_);
   was_capturable_ = is_capturable_ = shares_buffer();
@@ -264,7 +263,7 @@ std::vector<std::string> GenaiConfig::follow_interface(const std::string& file,
       follow_side(section, "inputs", is_decoder, changes.inputs());
       follow_side(section, "outputs", is_decoder, changes.outputs());
     } catch (const Error& error) {
-      throw Error(text("{}: {}", path_, error.what()), error.hint());
+      throw Error(text("{}: {}", path_.string(), error.what()), error.hint());
     }
     for (const Port& port : changes.inputs()) {
       if (!port.is_new || port.name.empty() || port.value->initializer()) continue;
@@ -284,7 +283,7 @@ std::vector<std::string> GenaiConfig::follow_interface(const std::string& file,
   return warnings;
 }
 
-void GenaiConfig::follow_caches(const Model& decoder, const Target* target, bool may_start) {
+void GenaiConfig::follow_caches(const Model& decoder, const GenaiSettings* target, bool may_start) {
   const Json* section = at(*root_, {"model", "decoder"});
   if (!section) return;
   const Roles roles = roles_of(*section, "inputs", true);
@@ -300,8 +299,7 @@ void GenaiConfig::follow_caches(const Model& decoder, const Target* target, bool
   }
 
   bool shares = shares_buffer() || (may_start && worst == Cache::shareable);
-  if (worst == Cache::growing ||
-      (worst == Cache::shareable && target && !target->genai.shares_cache))
+  if (worst == Cache::growing || (worst == Cache::shareable && target && !target->shares_cache))
     shares = false;
   if (shares != shares_buffer()) (*root_)["search"][kShareKey] = shares;
   // A captured graph is fed a mask of full length, and a bias would be built to that length.
@@ -314,43 +312,42 @@ void GenaiConfig::stop_capture() {
   if (!providers) return;
   for (Json& entry : *providers)
     for (const auto& [name, options] : entry.items())
-      for (const Target& target : all_targets())
-        if (equal_ignoring_case(name, target.genai.provider))
-          for (const CaptureOption& option : target.genai.capture)
+      for (const GenaiSettings& target : all_genai_settings())
+        if (equal_ignoring_case(name, target.key))
+          for (const CaptureOption& option : target.capture)
             if (options.contains(std::string(option.key)) || option.preferred.empty())
               set_option(options, option.key, option.off);
 }
 
-void GenaiConfig::set_provider(const Target& target) {
+void GenaiConfig::set_provider(const GenaiSettings& target) {
   if (!root_->contains("model")) return;
-  const GenaiSettings& settings = target.genai;
   for (const auto& [name, section] : (*root_)["model"].items()) {
     const bool is_decoder = name == "decoder";
     // A model without options of its own takes the decoder's.
     if (!is_decoder && !section.contains("session_options")) continue;
     Json& providers = section["session_options"]["provider_options"];
     Json options = options_for(target, providers);
-    for (const auto& [key, preferred, off] : settings.capture) {
+    for (const auto& [key, preferred, off] : target.capture) {
       const bool can_capture = is_decoder && is_capturable_;
       if (can_capture && was_capturable_ && options.contains(std::string(key))) continue;
       set_option(options, key, can_capture ? preferred : off);
     }
     providers = Json::array();
-    if (!settings.provider.empty())
-      providers.push_back(Json::object({{std::string(settings.provider), options}}));
+    if (!target.key.empty())
+      providers.push_back(Json::object({{std::string(target.key), options}}));
   }
 
-  if (settings.longest_shared_cache == 0 || !shares_buffer()) return;
+  if (target.longest_shared_cache == 0 || !shares_buffer()) return;
   const Json* length = at(*root_, {"search", "max_length"});
   if (!length) length = at(*root_, {"model", "context_length"});
-  if (length && length->is_number() && *length > settings.longest_shared_cache)
-    (*root_)["search"]["max_length"] = settings.longest_shared_cache;
+  if (length && length->is_number() && *length > target.longest_shared_cache)
+    (*root_)["search"]["max_length"] = target.longest_shared_cache;
 }
 
 std::vector<std::pair<std::string, std::string>> GenaiConfig::settings() const {
   std::vector<std::pair<std::string, std::string>> rows;
   const auto add = [&](const std::string& name, const Json* value) {
-    if (value) rows.emplace_back(printable(name), value->dump());
+    if (value) rows.emplace_back(printable(name), dump_json(*value));
   };
   const Json& root = *root_;
   if (const Json* model = at(root, {"model"})) {
@@ -367,7 +364,7 @@ std::vector<std::pair<std::string, std::string>> GenaiConfig::settings() const {
 
 std::optional<std::string> GenaiConfig::changed_text() const {
   if (*root_ == *original_) return std::nullopt;
-  return root_->dump(kIndent, ' ', false, Json::error_handler_t::replace) + "\n";
+  return dump_json(*root_, kIndent) + "\n";
 }
 
 }  // namespace graft

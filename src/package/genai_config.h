@@ -1,23 +1,24 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/json_fwd.h"
 #include "package/interface_changes.h"
 
 namespace graft {
 
-struct Target;
+struct GenaiSettings;
 
 /// A package's `genai_config.json`. ONNX Runtime GenAI rejects unknown keys, so none is added.
 class GenaiConfig {
  public:
-  static constexpr std::string_view kFileName = "genai_config.json";
+  static constexpr const char* kFileName = "genai_config.json";
 
-  explicit GenaiConfig(std::string path);
+  explicit GenaiConfig(std::filesystem::path path);
   GenaiConfig(const GenaiConfig&) = delete;
   GenaiConfig& operator=(const GenaiConfig&) = delete;
   ~GenaiConfig();
@@ -30,10 +31,10 @@ class GenaiConfig {
                                             const InterfaceChanges& changes);
 
   /// Decides whether past and present are one buffer. It is turned on only with `may_start`.
-  void follow_caches(const Model& decoder, const Target* target, bool may_start);
+  void follow_caches(const Model& decoder, const GenaiSettings* target, bool may_start);
 
   /// Points every model at the target. After `follow_caches`, on which graph capture depends.
-  void set_provider(const Target& target);
+  void set_provider(const GenaiSettings& target);
 
   /// Those that surgery can change, by their path, with their values as JSON.
   std::vector<std::pair<std::string, std::string>> settings() const;
@@ -45,9 +46,9 @@ class GenaiConfig {
   bool shares_buffer() const;
   void stop_capture();
 
-  std::string path_;
-  std::unique_ptr<nlohmann::ordered_json> original_;
-  std::unique_ptr<nlohmann::ordered_json> root_;
+  std::filesystem::path path_;
+  std::unique_ptr<Json> original_;
+  std::unique_ptr<Json> root_;
   bool was_capturable_;
   bool is_capturable_;
 };

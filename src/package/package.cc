@@ -32,7 +32,7 @@ std::set<std::string> list_files(const fs::path& root, const std::vector<fs::pat
       const fs::path name = entry.path().filename();
       if (name == ".git" || is_hidden_sibling(name)) continue;
       if (entry.is_regular_file()) {
-        files.insert(folder.relative / name);
+        files.insert((folder.relative / name).generic_string());
         continue;
       }
       if (!entry.exists())
@@ -64,7 +64,8 @@ std::vector<Component> components_among(const std::set<std::string>& files) {
     for (const fs::path& file : models) {
       const bool stands_for_folder =
           !folder.empty() && (models.size() == 1 || file.filename() == "model.onnx");
-      components.push_back({stands_for_folder ? folder : fs::path(file).replace_extension(), file});
+      const fs::path name = stands_for_folder ? folder : fs::path(file).replace_extension();
+      components.push_back({name.generic_string(), file.generic_string()});
     }
   }
   return components;
@@ -83,6 +84,11 @@ std::optional<std::set<std::string>> try_data_of(const fs::path& root, const fs:
 
 bool is_model_file(const fs::path& path) {
   return equal_ignoring_case(path.extension().string(), ".onnx") || is_text_model(path);
+}
+
+std::string name_within(const fs::path& root, const fs::path& file) {
+  const fs::path base = fs::absolute(root).lexically_normal();
+  return fs::absolute(file).lexically_normal().lexically_relative(base).generic_string();
 }
 
 Package::Package(fs::path root, const std::vector<fs::path>& excluded)
@@ -117,11 +123,9 @@ std::vector<std::string> Package::names() const {
 std::set<std::string> data_of(const fs::path& root, const fs::path& model) {
   ReadOptions lenient;
   lenient.on_duplicate = [](const std::string& /*name*/, bool /*is_initializer*/) {};
-  const std::unique_ptr<Model> read = read_model(root / model, lenient);
-  const fs::path base = fs::absolute(root).lexically_normal();
+  const std::unique_ptr<Model> read = read_model((root / model).string(), lenient);
   std::set<std::string> files;
-  for (const auto& file : read->data_files)
-    files.insert(fs::absolute(file->path()).lexically_normal().lexically_relative(base));
+  for (const auto& file : read->data_files) files.insert(name_within(root, file->path()));
   return files;
 }
 
@@ -137,10 +141,11 @@ std::set<std::string> data_only_of(const fs::path& root, const std::set<std::str
   for (const fs::path& folder : folders) {
     for (const fs::directory_entry& entry : fs::directory_iterator(root / folder)) {
       const fs::path other = folder / entry.path().filename();
-      if (!is_model_file(other) || is_hidden(other) || replaced.contains(other)) continue;
+      if (!is_model_file(other) || is_hidden(other) || replaced.contains(other.generic_string()))
+        continue;
       const auto needed = try_data_of(root, other);
       std::erase_if(data, [&](const std::string& file) {
-        return needed ? needed->contains(file) : file.starts_with((folder / "").string());
+        return needed ? needed->contains(file) : file.starts_with((folder / "").generic_string());
       });
     }
   }

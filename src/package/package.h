@@ -12,7 +12,7 @@ struct Component {
   /// That of its folder, if it is the folder's `model.onnx` or its only model; or else its path
   /// without the extension.
   std::string name;
-  /// Relative to the package, as are all paths here.
+  /// Like every file here, it is named from the package's root and with `/`, as configs name it.
   std::string file;
 };
 
@@ -43,6 +43,9 @@ class Package {
 };
 
 bool is_model_file(const std::filesystem::path& path);
+
+/// The name that a file has in the package at `root`.
+std::string name_within(const std::filesystem::path& root, const std::filesystem::path& file);
 
 /// The data files of one model.
 std::set<std::string> data_of(const std::filesystem::path& root,

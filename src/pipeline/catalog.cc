@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "graft/apply.h"
-#include "package/targets.h"
+#include "pipeline/profiles.h"
 
 namespace graft {
 namespace {
@@ -48,7 +48,7 @@ std::string catalog_json(const std::vector<const Surgeon*>& surgeons) {
   Json all = {{"surgeons", Json::array()}, {"targets", Json::array()}};
   for (const Surgeon* surgeon : surgeons) all["surgeons"].push_back(json_of(*surgeon));
   for (const Target& target : all_targets()) all["targets"].push_back(json_of(target));
-  return all.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return dump_json(all, 2) + "\n";
 }
 
 }  // namespace graft

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "graft/apply.h"
 #include "graft/surgeon.h"
+#include "graft/verify.h"
 
 namespace graft {
 
@@ -29,8 +31,8 @@ struct Step {
   std::string provider = {};
 };
 
-/// Steps for some components of a package. A lone model is its own decoder.
-struct Part {
+/// The steps for some components of a package. A lone model is its own decoder.
+struct StepGroup {
   std::vector<Step> steps = {};
   /// If there are none: the decoder if `decoder_only`, or else all.
   std::vector<std::string> components = {};
@@ -39,26 +41,32 @@ struct Part {
   std::optional<WriteOptions> layout = {};
 };
 
-/// What makes one output.
-struct Job {
-  std::string output;
-  std::vector<Part> parts;
-};
+/// Those that one model is given, in order.
+using StepGroups = std::vector<const StepGroup*>;
 
 /// A request with every name and option checked, before any model is read.
 struct Plan {
-  std::string input;
+  struct Output {
+    std::filesystem::path path;
+    std::vector<StepGroup> groups = {};
+  };
+
+  std::filesystem::path input;
   const Target* target = nullptr;
-  std::vector<Job> jobs;
+  /// More than one only for a workflow with several builds.
+  std::vector<Output> outputs;
   /// As in Olive, an output without a model's extension is then a folder for the input's name.
   bool is_from_config = false;
+  std::optional<VerifyOptions> verify;
   std::vector<std::string> warnings;
 };
 
 /// `input` and `output` may be empty, and then come from a workflow; without an `input` at all the
 /// model is in memory. Throws `UsageError`.
-Plan make_plan(const ApplyOptions& options, const std::optional<std::string>& input,
-               const std::string& output);
+Plan make_plan(const ApplyOptions& options, const std::optional<std::filesystem::path>& input,
+               const std::filesystem::path& output);
+
+const Registry& registry_of(const ApplyOptions& options);
 
 /// The step that gives these dimensions their sizes.
 Step fixing_step(const ApplyOptions& options, const std::map<std::string, int64_t>& sizes);

@@ -3,16 +3,14 @@
 #include <algorithm>
 #include <map>
 
+#include "graft/surgeon.h"
 #include "graft/text.h"
 #include "ir/walk.h"
 #include "ops/runtime_ops.h"
-#include "package/targets.h"
+#include "pipeline/profiles.h"
 
 namespace graft {
 namespace {
-
-constexpr std::string_view kFusion = "AttentionToGroupQueryAttention";
-constexpr std::string_view kRaising = "FuseAttention";
 
 // Exporters put a cast, a guard against NaN or dropout between the weights and their product.
 bool feeds_product(const Value* weights, int steps_left) {
@@ -37,34 +35,54 @@ bool has_node(const Model& model, bool (*is_wanted)(const Node*)) {
   });
 }
 
-// Without a cache, raising is all the fusion that there is to do.
-bool raised_an_encoder(const Model& model, const ModelReport& report) {
-  bool raised = false;
-  for (const SurgeonReport& surgeon : report.surgeons) {
-    raised = raised || (surgeon.name == kRaising && surgeon.applied > 0);
-    if (surgeon.name == kFusion &&
-        std::ranges::count(surgeon.declines, "no-cache", &Decline::code) !=
-            std::ssize(surgeon.declines))
-      return false;
-  }
-  return raised && !has_node(model, is_spelled_out_attention);
+const SurgeonTraits& traits_of(const SurgeonReport& surgeon, const Registry& registry) {
+  return registry.find(surgeon.name).traits;
 }
 
-std::string why_unfused(const ModelReport& report) {
-  for (const std::string_view name : {kFusion, kRaising})
-    for (const SurgeonReport& surgeon : report.surgeons)
-      if (surgeon.name == name && !surgeon.declines.empty()) return describe_declines(surgeon);
+// The reports of the surgeons that were to deal with attention.
+struct AttentionReports {
+  std::vector<const SurgeonReport*> raising;
+  std::vector<const SurgeonReport*> fusing;
+};
+
+AttentionReports attention_reports(const ModelReport& report, const Registry& registry) {
+  AttentionReports found;
+  for (const SurgeonReport& surgeon : report.surgeons) {
+    const AttentionRole role = traits_of(surgeon, registry).attention;
+    if (role == AttentionRole::raises) found.raising.push_back(&surgeon);
+    if (role == AttentionRole::fuses_cache) found.fusing.push_back(&surgeon);
+  }
+  return found;
+}
+
+// Without a cache, raising is all the fusion that there is to do.
+bool raised_an_encoder(const Model& model, const AttentionReports& reports,
+                       const Registry& registry) {
+  for (const SurgeonReport* surgeon : reports.fusing)
+    for (const Decline& decline : surgeon->declines)
+      if (std::ranges::count(traits_of(*surgeon, registry).out_of_scope, decline.code) == 0)
+        return false;
+  return std::ranges::any_of(reports.raising,
+                             [](const SurgeonReport* surgeon) { return surgeon->applied > 0; }) &&
+         !has_node(model, is_spelled_out_attention);
+}
+
+std::string why_unfused(const AttentionReports& reports) {
+  for (const auto* surgeons : {&reports.fusing, &reports.raising})
+    for (const SurgeonReport* surgeon : *surgeons)
+      if (!surgeon->declines.empty()) return describe_declines(*surgeon);
   return "the model's attention is in no form that graft recognises";
 }
 
-std::string why_left(OpId op, const ModelReport& report) {
+std::string why_left(OpId op, const ModelReport& report, const Registry& registry) {
   if (op == OpId("Range"))
     return "fix the model's sizes with --fixed_param_dict, and they become constants";
   for (const SurgeonReport& surgeon : report.surgeons) {
+    if (traits_of(surgeon, registry).attention == AttentionRole::raises) continue;
     SurgeonReport at_op{surgeon.name};
     std::ranges::copy_if(surgeon.declines, std::back_inserter(at_op.declines),
                          [&](const Decline& decline) { return decline.op == to_string(op); });
-    if (!at_op.declines.empty() && surgeon.name != kRaising) return describe_declines(at_op);
+    if (!at_op.declines.empty()) return describe_declines(at_op);
   }
   return "no step of the profile lowers it, but --onnx_standard on the input does";
 }
@@ -81,13 +99,14 @@ std::string describe_declines(const SurgeonReport& report) {
               others > 0 ? text(" and {} more", others) : "", example.code, example.message);
 }
 
-void warn_of_shortfalls(const Target& target, const Model& model, ModelReport& report) {
+void warn_of_shortfalls(const Target& target, const Registry& registry, const Model& model,
+                        ModelReport& report) {
   const auto& left = report.operators_after;
-  const bool fuses = std::ranges::count(report.surgeons, kFusion, &SurgeonReport::name) > 0;
-  if (fuses && !left.contains(to_string(gqa::kOp)) && has_node(model, is_attention) &&
-      !raised_an_encoder(model, report))
+  const AttentionReports attention = attention_reports(report, registry);
+  if (!attention.fusing.empty() && !left.contains(to_string(gqa::kOp)) &&
+      has_node(model, is_attention) && !raised_an_encoder(model, attention, registry))
     report.warnings.push_back(
-        text("the {} profile fused no attention: {}", target.provider, why_unfused(report)));
+        text("the {} profile fused no attention: {}", target.provider, why_unfused(attention)));
   const auto is_bfloat16 = [](const Declaration& output) {
     return output.type.dtype == DType::bfloat16;
   };
@@ -100,7 +119,7 @@ void warn_of_shortfalls(const Target& target, const Model& model, ModelReport& r
     if (const auto found = left.find(to_string(op)); found != left.end())
       report.warnings.push_back(text("{} has no {}, and {} {} left: {}", target.provider, op,
                                      found->second, found->second == 1 ? "is" : "are",
-                                     why_left(op, report)));
+                                     why_left(op, report, registry)));
 }
 
 }  // namespace graft

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 
 #include "graft/report.h"
@@ -13,9 +14,9 @@ std::string summary_of(const Report& report, bool explain = false);
 std::string to_html(const Report& report);
 
 /// Throws `UsageError` unless the path ends in .json or .html. Call it before the work.
-void check_report_path(const std::string& path);
+void check_report_path(const std::filesystem::path& path);
 
 /// In the format that the path's extension names.
-void write_report(const Report& report, const std::string& path);
+void write_report(const Report& report, const std::filesystem::path& path);
 
 }  // namespace graft

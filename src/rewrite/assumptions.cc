@@ -16,7 +16,7 @@ constexpr const char* kKey = "graft.assumptions";
 Json read_entries(const Model& model) {
   const auto stored = std::ranges::find(model.metadata, kKey, &Entry::first);
   if (stored == model.metadata.end()) return Json::array();
-  Json entries = Json::parse(stored->second, nullptr, false);
+  Json entries = try_parse_json(stored->second).value_or(Json());
   const auto is_entry = [](const Json& entry) {
     return std::ranges::all_of(
         std::array{"surgeon", "fidelity", "code", "message"},
@@ -41,17 +41,14 @@ void record_assumptions(Model& model, const std::vector<SurgeonReport>& surgeons
                          {"message", remark.message}});
   if (added.empty()) return;
 
-  const auto dumped = [](const Json& json) {
-    return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-  };
   Json entries = read_entries(model);
   std::set<std::string> known;
-  for (const Json& entry : entries) known.insert(dumped(entry));
+  for (const Json& entry : entries) known.insert(dump_json(entry));
   for (Json& entry : added)
-    if (known.insert(dumped(entry)).second) entries.push_back(std::move(entry));
+    if (known.insert(dump_json(entry)).second) entries.push_back(std::move(entry));
   auto stored = std::ranges::find(model.metadata, kKey, &Entry::first);
   if (stored == model.metadata.end()) stored = model.metadata.insert(stored, {kKey, ""});
-  stored->second = dumped(entries);
+  stored->second = dump_json(entries);
 }
 
 std::vector<SurgeonReport> recorded_assumptions(const Model& model) {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 
+#include "base/json_text.h"
 #include "base/strings.h"
 #include "graft/error.h"
 #include "graft/text.h"
@@ -12,17 +12,18 @@ namespace graft {
 namespace {
 
 // Bare text is read as the JSON that it would be with quotes.
-nlohmann::json read_scalar(std::string_view written, bool wants_text) {
-  const nlohmann::json parsed =
-      nlohmann::json::parse(wants_text ? std::string(written) : lowercase(written), nullptr, false);
-  return parsed.is_discarded() || (wants_text && !parsed.is_string()) ? nlohmann::json(written)
-                                                                      : parsed;
+JsonScalar read_scalar(std::string_view written, bool wants_text) {
+  std::optional<JsonScalar> parsed =
+      parse_json_scalar(wants_text ? std::string(written) : lowercase(written));
+  if (!parsed || (wants_text && !std::holds_alternative<std::string>(*parsed)))
+    return std::string(written);
+  return std::move(*parsed);
 }
 
-std::vector<nlohmann::json> read_list(std::string_view written, bool wants_text) {
+std::vector<JsonScalar> read_list(std::string_view written, bool wants_text) {
   if (written.starts_with('[') && written.ends_with(']'))
     written = written.substr(1, written.size() - 2);
-  std::vector<nlohmann::json> items;
+  std::vector<JsonScalar> items;
   for (const std::string_view item : split_list(written))
     items.push_back(read_scalar(item, wants_text));
   return items;
@@ -45,40 +46,38 @@ OptionValue read_value(const OptionSpec& spec, std::string_view written) {
   const auto expect = [&](bool fits) {
     if (!fits) throw UsageError(text("{} is not of type {}", quote(written), spec.type));
   };
-  const auto integer = [&](const nlohmann::json& item) {
-    expect(item.is_number_integer() &&
-           !(item.is_number_unsigned() && item.get<uint64_t>() > INT64_MAX));
-    return item.get<int64_t>();
+  const auto integer = [&](const JsonScalar& item) {
+    expect(std::holds_alternative<int64_t>(item));
+    return std::get<int64_t>(item);
   };
+  const auto word = [](const JsonScalar& item) { return std::get<std::string>(item); };
   const auto each = [&](bool wants_text, auto convert) {
-    std::vector<decltype(convert(nlohmann::json()))> items;
-    for (const nlohmann::json& item : read_list(written, wants_text))
-      items.push_back(convert(item));
+    std::vector<decltype(convert(JsonScalar()))> items;
+    for (const JsonScalar& item : read_list(written, wants_text)) items.push_back(convert(item));
     return items;
   };
-  const nlohmann::json scalar = read_scalar(written, spec.type == OptionType::string);
+  const JsonScalar scalar = read_scalar(written, spec.type == OptionType::string);
   switch (spec.type) {
     case OptionType::boolean:
-      expect(scalar.is_boolean());
-      return scalar.get<bool>();
+      expect(std::holds_alternative<bool>(scalar));
+      return std::get<bool>(scalar);
     case OptionType::integer:
       return integer(scalar);
     case OptionType::real:
-      expect(scalar.is_number());
-      return scalar.get<double>();
+      if (const double* real = std::get_if<double>(&scalar)) return *real;
+      return static_cast<double>(integer(scalar));
     case OptionType::string:
-      return read_choice(spec, scalar.get<std::string>());
+      return read_choice(spec, word(scalar));
     case OptionType::integers:
       return each(false, integer);
     case OptionType::strings:
-      return each(true, [](const nlohmann::json& item) { return item.get<std::string>(); });
+      return each(true, word);
     case OptionType::dtypes:
-      return each(true,
-                  [](const nlohmann::json& item) { return read_dtype(item.get<std::string>()); });
+      return each(true, [&](const JsonScalar& item) { return read_dtype(word(item)); });
     case OptionType::json:
       break;
   }
-  expect(nlohmann::json::accept(written));
+  expect(is_json(written));
   return std::string(written);
 }
 

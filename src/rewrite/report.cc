@@ -1,12 +1,11 @@
 #include "graft/report.h"
 
 #include <array>
-#include <nlohmann/json.hpp>
+
+#include "base/json.h"
 
 namespace graft {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr int kReportVersion = 1;
 
@@ -81,7 +80,7 @@ std::string to_json(const Report& report) {
                       {"files_written", report.files_written},
                       {"bytes_written", report.bytes_written},
                       {"warnings", report.warnings}};
-  return whole.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return dump_json(whole, 2) + "\n";
 }
 
 }  // namespace graft

@@ -34,18 +34,19 @@ std::string subject_of(const Check& check) {
 
 }  // namespace
 
-Verifier::Verifier(const Model& original, std::string python, std::string provider)
-    : judge_(std::move(python), std::move(provider)), checks_(1) {
+Verifier::Verifier(VerifyOptions options) : comparer_(std::move(options)), checks_(1) {}
+
+void Verifier::before_surgery(const Model& original) {
   const uint64_t bytes = weight_bytes(original);
   is_small_ = bytes <= kLargestWholeModel;
   if (is_small_) {
-    judge_.submit(kWhole, Judge::Side::before, original);
+    comparer_.submit(kWhole, Comparer::Side::before, original);
   } else {
     checks_[kWhole].message = text("its {} of weights are not loaded", format_bytes(bytes));
   }
 }
 
-void Verifier::add(const StagedRewrite& rewrite) {
+void Verifier::before_rewrite(const StagedRewrite& rewrite) {
   const std::string surgeon(rewrite.surgeon);
   ++staged_counts_[surgeon];
   const Region region = cutter_.cut(rewrite);
@@ -60,19 +61,19 @@ void Verifier::add(const StagedRewrite& rewrite) {
   if (!is_new || !region.obstacle.empty()) return;
 
   if (region.before.sample) checks_[index].message = "large weights were compared in one corner";
-  judge_.submit(index, Judge::Side::before, *model_of(region, region.before));
+  comparer_.submit(index, Comparer::Side::before, *model_of(region, region.before));
   const std::unique_ptr<Model> after = model_of(region, region.after);
   record_assumptions(*after, {{.name = surgeon, .remarks = rewrite.remarks}});
-  judge_.submit(index, Judge::Side::after, *after);
+  comparer_.submit(index, Comparer::Side::after, *after);
   submitted_.push_back(index);
 }
 
-void Verifier::finish(const Model& result, ModelReport& report) {
+void Verifier::after_surgery(const Model& result, ModelReport& report) {
   add_direct_changes(report);
   if (checks_[kWhole].sites == 0) return;
   // The whole comes last, so that a difference is blamed on its rewrite where that can be done.
   if (is_small_) {
-    judge_.submit(kWhole, Judge::Side::after, result);
+    comparer_.submit(kWhole, Comparer::Side::after, result);
     submitted_.push_back(kWhole);
   }
   if (!submitted_.empty()) run(submitted_);
@@ -94,22 +95,23 @@ void Verifier::add_direct_changes(const ModelReport& report) {
 }
 
 void Verifier::run(const std::vector<size_t>& pairs) {
-  const std::vector<Judge::Ruling> rulings = judge_.compare(pairs);
-  for (size_t i = 0; i < rulings.size(); ++i) {
-    const Judge::Ruling& ruling = rulings[i];
+  const std::vector<Verification> results = comparer_.compare_rewrites(pairs);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Verification& result = results[i];
     Check& check = checks_[pairs.at(i)];
-    if (ruling.different) {
-      const std::filesystem::path kept = judge_.keep(pairs[i]);
+    if (result.verdict == Verification::Verdict::different) {
+      const std::filesystem::path kept = comparer_.keep(pairs[i]);
       throw VerificationFailed(
-          text("{} computes something else: {}", subject_of(check), printable(ruling.message)),
+          text("{} computes something else: {}", subject_of(check), printable(result.message)),
           text("nothing was written. To see it again: graft verify {} {}",
                (kept / "before.onnx").string(), (kept / "after.onnx").string()));
     }
-    check.verdict = ruling.verdict;
-    check.error = ruling.error;
-    check.tolerance = ruling.tolerance;
-    const bool has_both = !check.message.empty() && !ruling.message.empty();
-    check.message += (has_both ? "\n" : "") + ruling.message;
+    if (result.verdict == Verification::Verdict::same) check.verdict = Verdict::same;
+    if (result.verdict == Verification::Verdict::approximate) check.verdict = Verdict::approximate;
+    check.error = result.error;
+    check.tolerance = result.tolerance;
+    const bool has_both = !check.message.empty() && !result.message.empty();
+    check.message += (has_both ? "\n" : "") + result.message;
   }
 }
 

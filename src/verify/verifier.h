@@ -6,28 +6,29 @@
 #include <vector>
 
 #include "graft/observer.h"
-#include "verify/judge.h"
+#include "verify/comparer.h"
 #include "verify/region.h"
 
 namespace graft {
 
 /// Verifies the surgery on one model: each rewrite by itself, and the whole if it is small.
-class Verifier {
+class Verifier final : public Observer {
  public:
-  Verifier(const Model& original, std::string python, std::string provider);
+  explicit Verifier(VerifyOptions options);
 
-  void add(const StagedRewrite& rewrite);
+  void before_surgery(const Model& original) override;
+  void before_rewrite(const StagedRewrite& rewrite) override;
   /// Fills in `report.checks`. Throws `VerificationFailed` or `VerificationNotRun`.
-  void finish(const Model& result, ModelReport& report);
+  void after_surgery(const Model& result, ModelReport& report) override;
 
  private:
   void add_direct_changes(const ModelReport& report);
   void run(const std::vector<size_t>& pairs);
   void require_coverage(ModelReport& report) const;
 
-  Judge judge_;
+  Comparer comparer_;
   RegionCutter cutter_;
-  /// The first is that of the whole model. The judge knows a pair by its index here.
+  /// The first is that of the whole model. The comparer knows a pair by its index here.
   std::vector<Check> checks_;
   /// Those from here on are of changes that were made directly, and so have no region.
   size_t first_direct_ = 0;

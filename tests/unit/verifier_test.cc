@@ -1,13 +1,14 @@
 // Surgeons that are wrong on purpose, and the regions that are cut around them.
 #include <gtest/gtest.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <numeric>
 #include <set>
 
+#include "graft/apply.h"
+#include "graft/observer.h"
 #include "graft/surgeon.h"
-#include "pipeline/review.h"
+#include "graft/verify.h"
 #include "verify/region.h"
 
 namespace graft {
@@ -113,7 +114,7 @@ class KeyCollector final : public Observer {
   RegionCutter cutter_;
 };
 
-class Verification : public testing::Test {
+class VerifiedApply : public testing::Test {
  protected:
   ApplyOptions options_for(Surgeon surgeon) {
     ApplyOptions options{.surgeons = {{surgeon.name}}};
@@ -133,10 +134,8 @@ class Verification : public testing::Test {
 
   // The message of the failure, whose reproduction is checked for and removed.
   std::string failure_of(Surgeon surgeon, const std::unique_ptr<Model>& model = layered(3)) {
-    const char* python = std::getenv("GRAFT_PYTHON");
     try {
-      apply_reviewed(*model, options_for(std::move(surgeon)),
-                     {.verify = true, .python = python ? python : "python3"});
+      apply_verified(*model, options_for(std::move(surgeon)));
     } catch (const VerificationFailed& error) {
       const std::filesystem::path after = error.hint().substr(error.hint().rfind(' ') + 1);
       EXPECT_TRUE(std::filesystem::exists(after));
@@ -151,7 +150,7 @@ class Verification : public testing::Test {
   Registry registry_;
 };
 
-TEST_F(Verification, EqualLayersShareOneSmallRegion) {
+TEST_F(VerifiedApply, EqualLayersShareOneSmallRegion) {
   const KeyCollector collector = cut(packer("nowhere"), 80);
   // The first layer reads the model's input, which the others only carry along for its sizes.
   EXPECT_EQ(collector.keys, cut(packer("nowhere"), 2).keys);
@@ -159,31 +158,31 @@ TEST_F(Verification, EqualLayersShareOneSmallRegion) {
   EXPECT_EQ(collector.most_nodes, 3);
 }
 
-TEST_F(Verification, AnotherArrangementOfWeightsIsAnotherRegion) {
+TEST_F(VerifiedApply, AnotherArrangementOfWeightsIsAnotherRegion) {
   EXPECT_EQ(cut(packer("join40"), 80).keys.size(), 3);
 }
 
-TEST_F(Verification, AWeightThatIsNotTakenOverCountsByItsBytes) {
+TEST_F(VerifiedApply, AWeightThatIsNotTakenOverCountsByItsBytes) {
   EXPECT_EQ(cut(first_weight_everywhere(), 5).keys.size(), 5);
 }
 
-TEST_F(Verification, CatchesWrongPackingInOneLayer) {
+TEST_F(VerifiedApply, CatchesWrongPackingInOneLayer) {
   const std::string message = failure_of(packer("join2"));
   EXPECT_TRUE(message.starts_with(R"(Pack at "join2" computes something else)")) << message;
 }
 
-TEST_F(Verification, CatchesTheFirstLayersWeightEverywhere) {
+TEST_F(VerifiedApply, CatchesTheFirstLayersWeightEverywhere) {
   const std::string message = failure_of(first_weight_everywhere());
   EXPECT_TRUE(message.starts_with(R"(Reuse at "p1" computes something else)")) << message;
 }
 
-TEST_F(Verification, ACornerOfALargeWeightShowsAWrongFold) {
+TEST_F(VerifiedApply, ACornerOfALargeWeightShowsAWrongFold) {
   EXPECT_EQ(failure_of(folder(true), with_large_transposition()), "passed");
   const std::string message = failure_of(folder(false), with_large_transposition());
   EXPECT_TRUE(message.starts_with(R"(Fold at "t" computes something else)")) << message;
 }
 
-TEST_F(Verification, CatchesADirectChangeInTheWholeModel) {
+TEST_F(VerifiedApply, CatchesADirectChangeInTheWholeModel) {
   const std::string message = failure_of(direct_change("Sigmoid"));
   EXPECT_TRUE(message.starts_with("the model as a whole computes something else")) << message;
 }

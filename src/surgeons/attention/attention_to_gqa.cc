@@ -177,7 +177,10 @@ Surgeon attention_to_group_query_attention() {
       .declines = {"computed-past", "dtype", "head-size", "mask", "no-cache", "not-causal",
                    "shape-mismatch", "shared-cache", "unproven", "unsupported-form",
                    "used-elsewhere"},
-      .rules = {{std::move(p), fuse_to_gqa}}};
+      .rules = {{std::move(p), fuse_to_gqa}},
+      .traits = {.olive_defaults = {{"padding", "right"}},
+                 .attention = AttentionRole::fuses_cache,
+                 .out_of_scope = {"no-cache"}}};
 }
 
 }  // namespace graft::surgeons

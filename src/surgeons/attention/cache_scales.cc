@@ -1,13 +1,12 @@
 #include "surgeons/attention/cache_scales.h"
 
 #include <charconv>
-#include <filesystem>
-#include <fstream>
 #include <limits>
-#include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "graft/error.h"
 #include "graft/text.h"
+#include "platform/file.h"
 
 namespace graft::surgeons {
 namespace {
@@ -17,28 +16,33 @@ namespace {
                             ", or give the path of a JSON file that holds either");
 }
 
-nlohmann::json parse(const std::string& source) {
+std::string text_of_scales(const std::string& source) {
+  if (source.starts_with('{') || source.starts_with('[')) return source;
   try {
-    if (source.starts_with('{') || source.starts_with('[')) return nlohmann::json::parse(source);
-    std::error_code error;
-    std::ifstream file(source);
-    if (!file || std::filesystem::is_directory(source, error))
-      reject(text("the file {} cannot be read", quote(source)));
-    return nlohmann::json::parse(file);
-  } catch (const nlohmann::json::exception& error) {
+    return File(source).read_all();
+  } catch (const Error&) {
+    reject(text("the file {} cannot be read", quote(source)));
+  }
+}
+
+Json parse_scales(const std::string& source) {
+  const std::string written = text_of_scales(source);
+  try {
+    return parse_plain_json(written);
+  } catch (const Error& error) {
     reject(text("{} does not hold valid JSON: {}", quote(source), error.what()));
   }
 }
 
-float read_scale(const nlohmann::json& entry, int64_t layer) {
+float read_scale(const Json& entry, int64_t layer) {
   const double scale = entry.is_number() ? entry.get<double>() : 0;
   if (!(scale > 0 && scale <= std::numeric_limits<float>::max()) || static_cast<float>(scale) == 0)
     throw UsageError(text("layer {} has the scale {}, which is not a positive float32", layer,
-                          entry.is_structured() ? entry.type_name() : entry.dump()));
+                          entry.is_structured() ? entry.type_name() : dump_json(entry)));
   return static_cast<float>(scale);
 }
 
-CacheScales from_lists(const nlohmann::json& table) {
+CacheScales from_lists(const Json& table) {
   const auto keys = table.find("k_scales"), values = table.find("v_scales");
   if (keys == table.end() || values == table.end() || !keys->is_array() || !values->is_array() ||
       keys->size() != values->size())
@@ -51,11 +55,11 @@ CacheScales from_lists(const nlohmann::json& table) {
   return scales;
 }
 
-CacheScales from_pairs(const nlohmann::json& table) {
+CacheScales from_pairs(const Json& table) {
   CacheScales scales;
   for (const auto& item : table.items()) {
     const std::string& key = item.key();
-    const nlohmann::json& pair = item.value();
+    const Json& pair = item.value();
     int64_t layer = 0;
     const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), layer);
     if (error != std::errc() || end != key.data() + key.size() || layer < 0)
@@ -70,8 +74,8 @@ CacheScales from_pairs(const nlohmann::json& table) {
 }  // namespace
 
 CacheScales read_cache_scales(const std::string& source) {
-  const nlohmann::json whole = parse(source);
-  const nlohmann::json& table = whole.contains("scales") ? whole["scales"] : whole;
+  const Json whole = parse_scales(source);
+  const Json& table = whole.contains("scales") ? whole["scales"] : whole;
   if (!table.is_object()) reject("the scales must be a JSON object");
   return table.contains("k_scales") || table.contains("v_scales") ? from_lists(table)
                                                                   : from_pairs(table);

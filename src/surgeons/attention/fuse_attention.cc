@@ -137,7 +137,8 @@ Surgeon fuse_attention() {
       .summary = "Turns a spelled-out attention, whatever its mask, into one operator.",
       .options = {raising::runtime_ops_option("MultiHeadAttention", kAttentionOpset)},
       .declines = {"dtype", "opset", "softcap", "unproven", "unsupported-form", "used-elsewhere"},
-      .rules = {{std::move(p), fuse}}};
+      .rules = {{std::move(p), fuse}},
+      .traits = {.attention = AttentionRole::raises}};
 }
 
 }  // namespace graft::surgeons

@@ -20,13 +20,15 @@ Surgeon remove_memcpy() {
 
 Surgeon deduplicate_nodes() {
   return {.name = "DeduplicateNodes",
-          .summary = "Drops a node that repeats an earlier one, output names included."};
+          .summary = "Drops a node that repeats an earlier one, output names included.",
+          .traits = {.drops_repeated_nodes = true}};
 }
 
 Surgeon deduplicate_subgraph_initializers() {
   return {
       .name = "DeduplicateSubgraphInitializers",
-      .summary = "Drops an initializer that repeats an earlier one of its graph, name included."};
+      .summary = "Drops an initializer that repeats an earlier one of its graph, name included.",
+      .traits = {.drops_repeated_initializers = true}};
 }
 
 }  // namespace graft::surgeons

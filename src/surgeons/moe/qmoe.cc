@@ -216,7 +216,8 @@ Surgeon fuse_dense_moe_to_qmoe() {
                        "The kernel to lay the weights out for: by default the provider's, or cpu.",
                        {"cpu", "cuda"}}},
           .declines = {kKernelLimit},
-          .run = fuse_nbits_layers};
+          .run = fuse_nbits_layers,
+          .traits = {.follows_accelerator = true}};
 }
 
 }  // namespace graft::surgeons

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <string>
 #include <utility>
@@ -24,7 +25,7 @@ Overview overview_of(const Model& model);
 using Overviews = std::map<std::string, Overview>;
 
 /// Of a model file or a package folder.
-Overviews overviews_of(const std::string& path);
+Overviews overviews_of(const std::filesystem::path& path);
 
 /// The rows that differ, described as "before -> after".
 Overview differences(const Overview& before, const Overview& after);

@@ -58,8 +58,8 @@ def compare_models(
         for entry in after.assumptions
         if entry.fidelity == "approximate" and entry not in before.assumptions
     ]
-    trial = Trial(before, after, provider, bool(approximations) and tolerate_approximations)
-    result = trial.run(feeds)
+    comparer = Comparer(before, after, provider, bool(approximations) and tolerate_approximations)
+    result = comparer.run(feeds)
     if after.fixed_sizes != before.fixed_sizes:
         sizes = ", ".join(f"{name} = {size}" for name, size in after.fixed_sizes.items())
         result.notes.append(f"the result accepts only {sizes}")
@@ -70,7 +70,7 @@ def compare_models(
     return result
 
 
-class Trial:
+class Comparer:
     def __init__(self, before: Model, after: Model, provider: str, only_measures: bool) -> None:
         self.before, self.after, self.provider = before, after, provider
         self.only_measures = only_measures
@@ -105,7 +105,7 @@ class Trial:
                 "different", f"the original runs, but of the result {where}: {error}"
             )
         for case, outputs in zip(cases, actual, strict=True):
-            self.judge(case, outputs)
+            self.compare_case(case, outputs)
         self.require_comparisons()
         return self.result
 
@@ -191,7 +191,7 @@ class Trial:
                 comparisons.append(Comparison(case.scenario.name, name, max(errors), tolerance))
         return comparisons
 
-    def judge(self, case: Case, actual: list[Arrays]) -> None:
+    def compare_case(self, case: Case, actual: list[Arrays]) -> None:
         comparisons = self.compare(case, case.expected, actual)
         is_open = self.result.verdict == "same" and not self.only_measures
         if is_open and not all(item.agrees for item in comparisons):

@@ -1,37 +1,15 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "graft/node.h"
+#include "graft/options.h"
 
+// Which surgeons each target and each flag stands for. The pipeline names surgeons nowhere else.
 namespace graft {
-
-struct ProviderOption {
-  std::string_view key;
-  /// Empty means that the key is left out.
-  std::string_view value;
-};
-
-/// An option that decides whether the provider replays a captured graph.
-struct CaptureOption {
-  std::string_view key;
-  /// The value for a decoder that can be captured, and that for any other model.
-  std::string_view preferred;
-  std::string_view off;
-};
-
-/// What ONNX Runtime GenAI is told of a target.
-struct GenaiSettings {
-  /// The key under `provider_options`; empty for the CPU.
-  std::string_view provider = {};
-  std::vector<ProviderOption> options = {};
-  std::vector<CaptureOption> capture = {};
-  bool shares_cache = true;
-  /// A cap on `max_length`, which a shared cache is allocated for. 0 means none.
-  int64_t longest_shared_cache = 0;
-};
 
 /// A provider on a device, with the surgeons that suit it.
 struct Target {
@@ -40,12 +18,11 @@ struct Target {
   std::string_view device;
   /// As `--surgeons` takes them. Empty means no surgery at all.
   std::string_view surgeons = {};
-  GenaiSettings genai = {};
   /// Operators without a kernel. A target that has some is reached by lowering.
   std::vector<OpId> lacks = {};
 };
 
-/// A part of a profile.
+/// A list of surgeons that a profile or a flag brings in, under the name that reports give it.
 struct Stage {
   /// Empty for the target's own list.
   std::string_view name;
@@ -60,6 +37,12 @@ std::vector<Stage> stages_of(const Target& target);
 /// What `--onnx_standard` runs.
 inline constexpr Stage kStandardStage = {
     "standard", "RemoveDeadCode,LowerRuntimeOperators,InlineModelLocalFunctions"};
+
+/// What ends an Olive pass, unless the pass turns it off.
+inline constexpr Stage kOlivePassEnd = {"remove_duplicate_initializers", "DeduplicateInitializers"};
+
+/// What `--fixed_param_dict` runs.
+SurgeonRequest request_to_fix(const std::map<std::string, int64_t>& sizes);
 
 /// Names are in any letter case. Throws `UsageError` with the valid choices.
 const Target& find_target(std::string_view provider, std::string_view device);

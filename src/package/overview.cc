@@ -1,4 +1,4 @@
-#include "pipeline/overview.h"
+#include "package/overview.h"
 
 #include <algorithm>
 #include <map>
@@ -10,7 +10,6 @@
 #include "ir/walk.h"
 #include "package/genai_config.h"
 #include "package/package.h"
-#include "platform/file.h"
 #include "rewrite/assumptions.h"
 
 namespace graft {
@@ -93,7 +92,7 @@ OverviewSection assumptions(const Model& model) {
 
 Overview package_overview(const Package& package) {
   std::optional<GenaiConfig> genai;
-  if (package.files().contains(std::string(GenaiConfig::kFileName)))
+  if (package.files().contains(GenaiConfig::kFileName))
     genai.emplace(package.root() / GenaiConfig::kFileName);
   const Component* decoder = package.decoder(genai ? genai->decoder_file() : "");
   OverviewSection components{"components", {}};
@@ -105,7 +104,7 @@ Overview package_overview(const Package& package) {
   for (const std::string& file : package.files())
     files.rows.emplace_back(printable(file),
                             format_bytes(std::filesystem::file_size(package.root() / file)));
-  OverviewSection settings{std::string(GenaiConfig::kFileName), {}};
+  OverviewSection settings{GenaiConfig::kFileName, {}};
   if (genai) settings.rows = genai->settings();
   return {components, files, settings};
 }
@@ -117,12 +116,13 @@ Overview overview_of(const Model& model) {
           operators(model), weights(model),        assumptions(model)};
 }
 
-Overviews overviews_of(const std::string& path) {
-  if (!std::filesystem::is_directory(path)) return {{"", overview_of(*read_model(path))}};
+Overviews overviews_of(const std::filesystem::path& path) {
+  if (!std::filesystem::is_directory(path)) return {{"", overview_of(*read_model(path.string()))}};
   const Package package(path);
   Overviews overviews = {{"", package_overview(package)}};
   for (const Component& component : package.components())
-    overviews[component.name] = overview_of(*read_model(package.root() / component.file));
+    overviews[component.name] =
+        overview_of(*read_model((package.root() / component.file).string()));
   return overviews;
 }
 

@@ -1,7 +1,8 @@
-#include "package/targets.h"
+#include "pipeline/profiles.h"
 
 #include <algorithm>
 
+#include "base/json_text.h"
 #include "base/strings.h"
 #include "graft/error.h"
 #include "graft/text.h"
@@ -25,15 +26,6 @@ constexpr Stage kStandardRaising = {
     "FuseAttention(runtime_ops=false)"};
 constexpr Stage kSweep = {"sweep", "RemoveDeadCode"};
 
-const std::vector<ProviderOption>& htp_options() {
-  static const std::vector<ProviderOption> options = {
-      {"backend_path", "QnnHtp.dll"},
-      {"htp_performance_mode", "burst"},
-      {"htp_graph_finalization_optimization_mode", "3"},
-      {"enable_htp_shared_memory_allocator", "1"}};
-  return options;
-}
-
 bool answers_to(const Target& target, std::string_view provider) {
   return equal_ignoring_case(provider, target.provider) ||
          equal_ignoring_case(provider, target.runtime_name);
@@ -55,37 +47,23 @@ const std::vector<Target>& all_targets() {
        "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT]),PackQKVForGroupQueryAttention,"
        "FuseSkipRMSNormalization,FuseSkipLayerNormalization,FuseBiasSkipLayerNormalization,"
        "FuseGelu"},
-      {"cuda",
-       "CUDAExecutionProvider",
-       "gpu",
+      {"cuda", "CUDAExecutionProvider", "gpu",
        "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16,BFLOAT16],padding=right),"
        "PackQKVForGroupQueryAttention,FuseSkipRMSNormalization,FuseSkipLayerNormalization,"
-       "FuseBiasSkipLayerNormalization",
-       {.provider = "cuda",
-        .options = {{"enable_skip_layer_norm_strict_mode", "1"}},
-        .capture = {{"enable_cuda_graph", "0", "0"}}}},
-      {"dml",
-       "DmlExecutionProvider",
-       "gpu",
+       "FuseBiasSkipLayerNormalization"},
+      {"dml", "DmlExecutionProvider", "gpu",
        "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16],padding=right),"
        "FuseSkipRMSNormalization,FuseSkipLayerNormalization,FuseBiasSkipLayerNormalization,"
-       "FuseGelu,UnpackGroupQueryAttentionQKV,SeparateGroupQueryAttentionRoPE",
-       {.provider = "dml", .capture = {{"enable_graph_capture", "", "0"}}}},
-      {"openvino", "OpenVINOExecutionProvider", "cpu", "", {"OpenVINO", {{"device_type", "CPU"}}}},
-      {"openvino", "OpenVINOExecutionProvider", "gpu", "", {"OpenVINO", {{"device_type", "GPU"}}}},
-      {"openvino", "OpenVINOExecutionProvider", "npu", "", {"OpenVINO", {{"device_type", "NPU"}}}},
-      {"qnn",
-       "QNNExecutionProvider",
-       "gpu",
+       "FuseGelu,UnpackGroupQueryAttentionQKV,SeparateGroupQueryAttentionRoPE"},
+      {"openvino", "OpenVINOExecutionProvider", "cpu"},
+      {"openvino", "OpenVINOExecutionProvider", "gpu"},
+      {"openvino", "OpenVINOExecutionProvider", "npu"},
+      {"qnn", "QNNExecutionProvider", "gpu",
        "AttentionToGroupQueryAttention(padding=right),PackQKVForGroupQueryAttention,"
-       "FuseSkipRMSNormalization,AttentionMaskToSequenceLengths",
-       {"QNN", {{"backend_type", "gpu"}, {"enable_dx12_shared_memory_allocator", "1"}}}},
-      {"qnn",
-       "QNNExecutionProvider",
-       "npu",
+       "FuseSkipRMSNormalization,AttentionMaskToSequenceLengths"},
+      {"qnn", "QNNExecutionProvider", "npu",
        "AttentionToGroupQueryAttention(padding=right),PackQKVForGroupQueryAttention,"
-       "FuseSkipRMSNormalization,AttentionMaskToSequenceLengths,SimplifiedLayerNormToL2Norm",
-       {"QNN", htp_options()}},
+       "FuseSkipRMSNormalization,AttentionMaskToSequenceLengths,SimplifiedLayerNormToL2Norm"},
       {"qnn-htp",
        "QNNExecutionProvider",
        "npu",
@@ -93,26 +71,17 @@ const std::vector<Target>& all_targets() {
        "SkipSimplifiedLayerNormalization,PackedMultiHeadAttention,MatMulNBits]),"
        "UnpackGroupQueryAttentionQKV,SeparateGroupQueryAttentionRoPE,Rank4RMSNormToRank3,"
        "DecomposeOnnxRotaryEmbedding,TensorScatterToScatterND,DecomposeAttention",
-       {.provider = "QNN", .options = htp_options(), .shares_cache = false},
        {"Attention", "RotaryEmbedding", "TensorScatter", "Range", gqa::kOp, mha::kOp,
         ms("PackedMultiHeadAttention"), ms("RotaryEmbedding"), ms("MatMulNBits"),
         skip_norm::kLayerNorm, skip_norm::kRmsNorm}},
-      {"trt-rtx",
-       "NvTensorRTRTXExecutionProvider",
-       "gpu",
+      {"trt-rtx", "NvTensorRTRTXExecutionProvider", "gpu",
        "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16,BFLOAT16],padding=right),"
-       "PackQKVForGroupQueryAttention",
-       {.provider = "NvTensorRtRtx", .capture = {{"enable_cuda_graph", "1", "0"}}}},
-      {"vitisai", "VitisAIExecutionProvider", "npu", "", {"VitisAI"}},
-      {"webgpu",
-       "WebGpuExecutionProvider",
-       "gpu",
+       "PackQKVForGroupQueryAttention"},
+      {"vitisai", "VitisAIExecutionProvider", "npu"},
+      {"webgpu", "WebGpuExecutionProvider", "gpu",
        "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT,FLOAT16],padding=right),"
        "PackQKVForGroupQueryAttention,FuseSkipRMSNormalization,FuseSkipLayerNormalization,"
-       "FuseBiasSkipLayerNormalization,FuseGelu,StaticEmptyKV",
-       {.provider = "webgpu",
-        .capture = {{"enableGraphCapture", "1", "0"}, {"validationMode", "disabled", "basic"}},
-        .longest_shared_cache = 4096}},
+       "FuseBiasSkipLayerNormalization,FuseGelu,StaticEmptyKV"},
   };
   return targets;
 }
@@ -121,6 +90,10 @@ std::vector<Stage> stages_of(const Target& target) {
   if (target.surgeons.empty()) return {};
   return {
       kCleanUp, target.lacks.empty() ? kRaising : kStandardRaising, {"", target.surgeons}, kSweep};
+}
+
+SurgeonRequest request_to_fix(const std::map<std::string, int64_t>& sizes) {
+  return {"FixDimensions", {{"sizes", json_object_of(sizes)}}};
 }
 
 std::string short_provider_name(std::string_view provider) {

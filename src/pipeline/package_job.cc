@@ -1,0 +1,146 @@
+#include <algorithm>
+
+#include "base/strings.h"
+#include "ops/runtime_ops.h"
+#include "package/genai_config.h"
+#include "package/genai_settings.h"
+#include "package/package_writer.h"
+#include "pipeline/job.h"
+#include "pipeline/profiles.h"
+#include "pipeline/step_runner.h"
+
+namespace graft {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<fs::path> output_folders(const Plan& plan) {
+  std::vector<fs::path> folders;
+  for (const Plan::Output& output : plan.outputs)
+    if (!output.path.empty()) folders.push_back(real_folder(output.path));
+  return folders;
+}
+
+size_t count_of(const std::map<std::string, size_t>& operators, OpId op) {
+  const auto found = operators.find(to_string(op));
+  return found == operators.end() ? 0 : found->second;
+}
+
+class PackageJob final : public Job {
+ public:
+  PackageJob(const Plan& plan, const Plan::Output& output, const ApplyOptions& options)
+      : plan_(plan),
+        output_(output),
+        options_(options),
+        package_(plan.input, output_folders(plan)),
+        writer_(package_, output.path, options.write.reuse_weights) {
+    if (package_.files().contains(GenaiConfig::kFileName)) {
+      genai_.emplace(package_.root() / GenaiConfig::kFileName);
+      if (plan.target) settings_ = &genai_settings_for(plan.target->provider, plan.target->device);
+    }
+    decoder_ = package_.decoder(genai_ ? genai_->decoder_file() : "");
+  }
+
+  void rewrite(Report& report) override {
+    StepRunner runner(plan_, options_);
+    for (const auto& [component, groups] : work()) {
+      // Even to find the source may take a folder beside the output, which a dry run must not make.
+      std::unique_ptr<Model> model = runner.read(
+          options_.dry_run ? package_.root() / component->file : writer_.source_of(*component),
+          groups);
+      StepRunner::Result result = runner.run(*model, component->name, groups);
+      if (genai_) update_genai_config(*component, *model, result);
+      report.models.push_back(std::move(result.report));
+      if (!result.changed && !asks_for_layout(groups)) continue;
+      WriteOptions write = write_options(options_, groups, *model);
+      writer_.replace_model(*component, std::move(model), std::move(write));
+    }
+    runner.finish();
+    if (settings_) genai_->set_provider(*settings_);
+    if (auto config = genai_ ? genai_->changed_text() : std::nullopt)
+      writer_.replace_text(GenaiConfig::kFileName, std::move(*config));
+  }
+
+  void write(Report& report) override { add_written(writer_.write(), report); }
+
+  void publish(Report& /*report*/) override { writer_.publish(); }
+
+ private:
+  std::map<const Component*, StepGroups> work() const {
+    std::map<const Component*, StepGroups> work;
+    for (const StepGroup& group : output_.groups)
+      for (const Component* component : components_of(group)) work[component].push_back(&group);
+    // Sizes are fixed in every component, whatever else is done to it.
+    if (!options_.fixed_dims.empty())
+      for (const Component& component : package_.components()) work.try_emplace(&component);
+    return work;
+  }
+
+  std::set<const Component*> components_of(const StepGroup& group) const {
+    std::set<const Component*> found;
+    for (const std::string& name : group.components) {
+      const Component* component = package_.find(name);
+      if (!component && name == "decoder") component = decoder_;
+      if (!component)
+        throw UsageError(text("{} has no component {}", plan_.input.string(), quote(name)),
+                         suggest(name, package_.names()));
+      found.insert(component);
+    }
+    if (!found.empty()) return found;
+    if (!group.decoder_only) {
+      for (const Component& component : package_.components()) found.insert(&component);
+    } else if (decoder_ || !group.steps.empty()) {
+      found.insert(&decoder());
+    }
+    return found;
+  }
+
+  const Component& decoder() const {
+    if (decoder_) return *decoder_;
+    const std::string file = genai_ ? genai_->decoder_file() : "";
+    if (!file.empty())
+      throw Error(text("{}: {} names the decoder {}, which is not there", plan_.input.string(),
+                       GenaiConfig::kFileName, quote(file)));
+    throw Error(text("{}: a profile is for the decoder, and none of these is one: {}",
+                     plan_.input.string(), join(package_.names())),
+                "name the components to rewrite with --components");
+  }
+
+  bool asks_for_layout(const StepGroups& groups) const {
+    return options_.write.save_as_external_data ||
+           std::ranges::any_of(groups, [](const StepGroup* group) {
+             return group->layout && group->layout->save_as_external_data;
+           });
+  }
+
+  void update_genai_config(const Component& component, const Model& model,
+                           StepRunner::Result& result) {
+    ModelReport& report = result.report;
+    std::ranges::move(genai_->follow_interface(component.file, result.interface),
+                      std::back_inserter(report.warnings));
+    if (&component != decoder_ || (!result.changed && !plan_.target)) return;
+    const bool has_profile = plan_.target && !plan_.target->surgeons.empty();
+    const bool fused =
+        count_of(report.operators_after, gqa::kOp) > count_of(report.operators_before, gqa::kOp);
+    genai_->follow_caches(model, settings_, has_profile || fused);
+  }
+
+  const Plan& plan_;
+  const Plan::Output& output_;
+  const ApplyOptions& options_;
+  Package package_;
+  PackageWriter writer_;
+  std::optional<GenaiConfig> genai_;
+  /// Set if there are both a config and a target.
+  const GenaiSettings* settings_ = nullptr;
+  const Component* decoder_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Job> package_job(const Plan& plan, const Plan::Output& output,
+                                 const ApplyOptions& options) {
+  return std::make_unique<PackageJob>(plan, output, options);
+}
+
+}  // namespace graft

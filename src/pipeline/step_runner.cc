@@ -1,0 +1,121 @@
+#include "pipeline/step_runner.h"
+
+#include <algorithm>
+
+#include "ir/walk.h"
+#include "pipeline/joint_observer.h"
+#include "pipeline/shortfalls.h"
+#include "rewrite/assumptions.h"
+#include "rewrite/engine.h"
+#include "rewrite/fixed_sizes.h"
+#include "verify/verifier.h"
+
+namespace graft {
+namespace {
+
+using Trait = bool SurgeonTraits::*;
+
+const Surgeon* first_with(Trait trait, const StepGroups& groups) {
+  for (const StepGroup* group : groups)
+    for (const Step& step : group->steps)
+      if (step.surgeon->traits.*trait) return step.surgeon;
+  return nullptr;
+}
+
+std::string advice_to_add(Trait trait, const Registry& registry) {
+  for (const Surgeon& surgeon : registry.all())
+    if (surgeon.traits.*trait) return text("add the surgeon {}", surgeon.name);
+  return {};
+}
+
+}  // namespace
+
+std::unique_ptr<Model> StepRunner::read(const std::filesystem::path& path,
+                                        const StepGroups& groups) {
+  constexpr Trait kNodes = &SurgeonTraits::drops_repeated_nodes;
+  constexpr Trait kInitializers = &SurgeonTraits::drops_repeated_initializers;
+  ReadOptions options;
+  if (first_with(kNodes, groups) || first_with(kInitializers, groups))
+    options.on_duplicate = [&](const std::string& name, bool is_initializer) {
+      const Trait needed = is_initializer ? kInitializers : kNodes;
+      const Surgeon* surgeon = first_with(needed, groups);
+      if (!surgeon)
+        throw Error(text("{} is defined twice", quote(name)),
+                    advice_to_add(needed, registry_of(options_)));
+      ++done_by_reader_[surgeon];
+    };
+  return read_model(path.string(), options);
+}
+
+StepRunner::Result StepRunner::run(Model& model, const std::string& component,
+                                   const StepGroups& groups) {
+  std::vector<const Step*> steps;
+  std::optional<Step> fixing;
+  if (const auto sizes = sizes_for(model, !component.empty()); !sizes.empty())
+    steps.push_back(&fixing.emplace(fixing_step(options_, sizes)));
+  const size_t first_planned = steps.size();
+  for (const StepGroup* group : groups)
+    for (const Step& step : group->steps) steps.push_back(&step);
+
+  std::optional<Verifier> verifier;
+  if (plan_.verify) verifier.emplace(*plan_.verify);
+  JointObserver observer(verifier ? &*verifier : nullptr, options_);
+
+  Result result{{}, InterfaceChanges(model.graph())};
+  ModelReport& report = result.report;
+  report.component = component;
+  report.operators_before = count_operators(model);
+  observer.before_surgery(model);
+  run_on_engine(steps, model, observer, result);
+  for (size_t i = first_planned; i < steps.size(); ++i)
+    strictness_.count(*steps[i], report.surgeons[i]);
+  record_assumptions(model, report.surgeons);
+  report.operators_after = count_operators(model);
+  if (std::ranges::count(steps, Step::Origin::profile, &Step::origin) > 0)
+    warn_of_shortfalls(*plan_.target, registry_of(options_), model, report);
+  observer.after_surgery(model, report);
+  return result;
+}
+
+void StepRunner::finish() const {
+  for (const auto& [name, size] : options_.fixed_dims)
+    if (!dims_fixed_.contains(name))
+      throw Error(text("no component has a dimension {}", quote(name)),
+                  "graft inspect shows the dimensions of each");
+  if (options_.strict) strictness_.enforce();
+}
+
+// Each component has some of a package's dimensions.
+std::map<std::string, int64_t> StepRunner::sizes_for(const Model& model, bool is_component) {
+  std::map<std::string, int64_t> sizes;
+  for (const auto& [name, size] : options_.fixed_dims) {
+    if (is_component && !has_dimension(model, name)) continue;
+    sizes[name] = size;
+    dims_fixed_.insert(name);
+  }
+  return sizes;
+}
+
+void StepRunner::run_on_engine(const std::vector<const Step*>& steps, Model& model,
+                               Observer& observer, Result& result) {
+  for (auto step = steps.begin(); step != steps.end();) {
+    const std::string& provider = (*step)->provider;
+    Engine engine(model, {options_.exact, provider, &observer});
+    for (; step != steps.end() && (*step)->provider == provider; ++step)
+      record(**step, engine.run(*(*step)->surgeon, (*step)->options), model, result);
+    std::ranges::move(engine.finish(), std::back_inserter(result.report.warnings));
+  }
+}
+
+void StepRunner::record(const Step& step, SurgeonReport report, const Model& model,
+                        Result& result) {
+  report.stage = step.stage;
+  if (const auto done = done_by_reader_.extract(step.surgeon)) report.applied += done.mapped();
+  if (report.applied > 0) {
+    result.changed = true;
+    result.interface.update(model.graph());
+  }
+  result.report.surgeons.push_back(std::move(report));
+}
+
+}  // namespace graft

@@ -1,0 +1,36 @@
+#include "pipeline/strictness.h"
+
+#include <algorithm>
+
+#include "pipeline/shortfalls.h"
+
+namespace graft {
+
+void Strictness::count(const Step& step, const SurgeonReport& report) {
+  auto tally = std::ranges::find(tallies_, &step, &Tally::step);
+  if (tally == tallies_.end()) tally = tallies_.insert(tally, {&step});
+  tally->applied += report.applied;
+  if (tally->first_decline.empty() && !report.declines.empty())
+    tally->first_decline = describe_declines(report);
+}
+
+void Strictness::enforce() const {
+  const auto refuse = [](const std::string& what, const std::string& decline) {
+    return Error(text("{} changed nothing, and --strict forbids that", what),
+                 decline.empty() ? "nothing in the model matches it" : decline);
+  };
+  // A profile lists what may help, so it is enough that one of its steps does.
+  std::optional<Tally> profile;
+  for (const Tally& tally : tallies_) {
+    if (tally.step->origin == Step::Origin::request && tally.applied == 0)
+      throw refuse(tally.step->surgeon->name, tally.first_decline);
+    if (tally.step->origin != Step::Origin::profile) continue;
+    if (!profile) profile = Tally{tally.step};
+    profile->applied += tally.applied;
+    if (profile->first_decline.empty()) profile->first_decline = tally.first_decline;
+  }
+  if (profile && profile->applied == 0)
+    throw refuse(text("the {} profile", profile->step->provider), profile->first_decline);
+}
+
+}  // namespace graft

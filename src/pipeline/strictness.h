@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "pipeline/plan.h"
+
+namespace graft {
+
+/// What `--strict` demands: that whatever was asked for changed something in some model.
+class Strictness {
+ public:
+  void count(const Step& step, const SurgeonReport& report);
+  /// Throws `Error` if the demand is not met.
+  void enforce() const;
+
+ private:
+  /// What a step came to over all models.
+  struct Tally {
+    const Step* step;
+    size_t applied = 0;
+    std::string first_decline = {};
+  };
+
+  std::vector<Tally> tallies_;
+};
+
+}  // namespace graft

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "graft/model.h"
+#include "graft/verify.h"
+#include "platform/cleanup.h"
+
+namespace graft {
+
+/// `GRAFT_PYTHON`, or else the interpreter beside this program, or else `python3`.
+std::string default_python();
+
+/// Has pairs of models compared by the Python package, on the user's own ONNX Runtime.
+/// Its comparisons throw `VerificationNotRun` if the package cannot be run.
+class Comparer {
+ public:
+  enum class Side : uint8_t { before, after };
+
+  explicit Comparer(VerifyOptions options);
+
+  /// Writes the model to a temporary file, which it returns.
+  std::filesystem::path submit(size_t pair, Side side, const Model& model) const;
+  /// Compares submitted pairs in one process, up to the first that differs. The CPU stands in for a
+  /// missing provider, and an error that the result declares is only measured.
+  std::vector<Verification> compare_rewrites(const std::vector<size_t>& pairs) const;
+  /// As `graft verify` does.
+  Verification compare_files(const std::filesystem::path& before,
+                             const std::filesystem::path& after,
+                             const std::vector<std::string>& feeds) const;
+  /// Moves a pair to a folder that outlives this object, as `before.onnx` and `after.onnx`.
+  std::filesystem::path keep(size_t pair) const;
+
+ private:
+  std::filesystem::path folder_of(size_t pair) const {
+    return scratch_.path() / std::to_string(pair);
+  }
+  std::vector<Verification> ask_python(const char* question,
+                                       const std::vector<std::string>& arguments) const;
+
+  VerifyOptions options_;
+  Temporary scratch_;
+};
+
+}  // namespace graft
