@@ -88,6 +88,9 @@ Contents infer_contents(const NodeFacts& view, const std::vector<Type>& outputs,
     return Shape(first.data() + begin, first.data() + end);
   }
   if (node.is("Size")) return Shape{product(first)};
+  // What the evaluator has declined is not worked out in another way.
+  const auto is_constant = [](const Facts* input) { return !input || input->constant; };
+  if (std::ranges::all_of(view.inputs, is_constant)) return std::nullopt;
   if (node.is("ReduceProd") && view.input(0).contents && product(*outputs[0].shape) == 1)
     return Shape{product(*view.input(0).contents)};
   const Operator* op = find_operator(node.op());

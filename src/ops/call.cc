@@ -57,7 +57,7 @@ Ints Call::numbers(size_t index) const {
 }
 
 int64_t Call::integer(size_t index) const {
-  require(input(index).size() == 1);
+  require(input(index).size() == 1 && input(index).shape().size() <= 1);
   return numbers<int64_t>(index)[0];
 }
 
@@ -81,6 +81,11 @@ Tensor Call::result(const Ints& elements) const {
     require(type.dtype == DType::uint64 ? element >= 0
                                         : wrapped_to(type.dtype, element) == element);
   return Tensor::from_ints(type.dtype, shape(), elements);
+}
+
+void Call::require_flat_parameters() const {
+  for (size_t index = 1; index < view.inputs.size(); ++index)
+    require(!node.input(index) || input(index).shape().size() <= 1);
 }
 
 void Call::require_small(const Ints& sizes) const {

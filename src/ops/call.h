@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -11,7 +12,7 @@
 namespace graft::evaluators {
 
 /// Thrown by an evaluator that declines, and caught by `evaluate`.
-struct NotEvaluated {};
+struct NotEvaluated : std::exception {};
 
 inline void require(bool condition) {
   if (!condition) throw NotEvaluated();
@@ -48,6 +49,8 @@ struct Call {
   Tensor result(const std::vector<double>& elements) const;
   Tensor result(const Ints& elements) const;
 
+  /// Declines if an input after the first is more than a number or a list.
+  void require_flat_parameters() const;
   /// Declines if a tensor of that shape is beyond the size limit.
   void require_small(const Ints& sizes) const;
   /// Declines if that many steps are out of proportion to the size limit.

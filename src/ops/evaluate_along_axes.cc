@@ -62,9 +62,8 @@ Axes axes_from(const Call& call, size_t first) {
 
 // Runtimes disagree on where a NaN stands in an order, and on where one spreads to.
 template <class Number>
-const std::vector<Number>& without_nan(const std::vector<Number>& elements) {
+void require_no_nan(const std::vector<Number>& elements) {
   for (const Number element : elements) require(!std::isnan(element));
-  return elements;
 }
 
 template <class Number>
@@ -105,7 +104,8 @@ template <class Number, bool kLargest>
 Number extreme_of(const Lane<Number>& lane) {
   if constexpr (std::is_floating_point_v<Number>)
     if (lane.empty()) return kLargest ? -HUGE_VAL : HUGE_VAL;
-  require(!without_nan(lane).empty());
+  require(!lane.empty());
+  require_no_nan(lane);
   return kLargest ? std::ranges::max(lane) : std::ranges::min(lane);
 }
 
@@ -115,14 +115,16 @@ double log_sum_exp_of(const Lane<double>& lane) {
   if (lane.empty()) return -HUGE_VAL;
   const double largest = extreme_of<double, true>(lane);
   require(std::isfinite(largest));
-  double sum = 0;
-  for (const double element : lane) sum += std::exp(element - largest);
-  return largest + std::log(sum);
+  // The largest term is 1, and is kept apart so that small ones are not lost beside it.
+  double others = static_cast<double>(std::count(lane.begin(), lane.end(), largest) - 1);
+  for (const double element : lane) others += element < largest ? std::exp(element - largest) : 0;
+  return largest + std::log1p(others);
 }
 
 template <class Number>
 Tensor reduced_by(const Call& call, Number (*reduce)(const Lane<Number>&)) {
   const std::vector<Number> data = call.numbers<Number>(0);
+  call.require_flat_parameters();
   const Axes axes = required(call.view.reduced_axes());
   const Lanes lanes(call.input(0).shape(), axes);
   std::vector<Number> results;
@@ -142,7 +144,8 @@ Tensor reduced(const Call& call, double (*reals)(const Lane<double>&),
 // Numbers in the order of the first input's elements, so that one sort serves every type.
 Ints ranks_of(const Call& call) {
   if (!is_float(call.view.dtype(0))) return call.numbers<int64_t>(0);
-  const std::vector<double> data = without_nan(call.numbers<double>(0));
+  const std::vector<double> data = call.numbers<double>(0);
+  require_no_nan(data);
   std::vector<double> sorted = data;
   std::sort(sorted.begin(), sorted.end());
   Ints ranks;
@@ -286,24 +289,33 @@ Tensor lp_normalization(const Call& call) {
       }));
 }
 
-// Also RMSNormalization, which takes no mean off. The statistics are not evaluated.
+// Also RMSNormalization, which takes no mean off.
 Tensor layer_normalization(const Call& call) {
-  require(call.slot == 0 && call.input(0).size() > 0);
+  require(call.input(0).size() > 0);
   const bool centers = call.node.is("LayerNormalization");
   const double epsilon = call.node.float_or("epsilon", 1e-5F);
   const Axes axes = axes_from(call, required(call.view.axis(-1)));
+  std::vector<double> statistics;
   std::vector<double> data = changed_lanes<double>(call, axes, [&](Lane<double>& lane) {
     const double mean = centers ? mean_of(lane) : 0;
     for (double& element : lane) element -= mean;
     const double deviation =
         std::sqrt(squares_of(lane) / static_cast<double>(lane.size()) + epsilon);
     for (double& element : lane) element /= deviation;
+    statistics.push_back(call.slot == 1 ? mean : 1 / deviation);
   });
+  if (call.slot > 0) {
+    require(call.node.int_or("stash_type", 1) == 1);
+    Ints shape = call.input(0).shape();
+    for (const size_t axis : axes) shape[axis] = 1;
+    return Tensor::from_reals(DType::float32, shape, statistics);
+  }
   const std::vector<double> scale = spread_input(call, 1);
   const std::vector<double> bias =
       call.node.input(2) ? spread_input(call, 2) : std::vector<double>(data.size());
   for (size_t i = 0; i < data.size(); ++i) data[i] = data[i] * scale[i] + bias[i];
-  return call.result(without_nan(data));
+  require_no_nan(data);
+  return call.result(data);
 }
 
 }  // namespace graft::evaluators

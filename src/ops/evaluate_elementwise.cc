@@ -58,9 +58,9 @@ Tensor each_element(const Call& call) {
 }
 
 Tensor clip(const Call& call) {
+  call.require_flat_parameters();
   for (const size_t bound : {1, 2})
-    require(!call.node.input(bound) ||
-            (call.input(bound).size() == 1 && call.input(bound).shape().size() <= 1));
+    require(!call.node.input(bound) || call.input(bound).size() == 1);
   return each_element(call);
 }
 

@@ -79,6 +79,7 @@ bool is_agreed_border(std::string_view mode, int64_t size, int64_t before, int64
 }  // namespace
 
 Tensor reshape_recipe(const Call& call) {
+  call.require_flat_parameters();
   const Ints shape = call.shape();
   const Tensor& data = call.input(0);
   // The first test is safe from overflow, and the second is exact.
@@ -105,16 +106,23 @@ Tensor concat_recipe(const Call& call) {
 }
 
 Tensor split_recipe(const Call& call) {
-  return cut_out(whole_byte_data(call), required(call.view.pieces())[call.slot]);
+  call.require_flat_parameters();
+  const std::vector<AxisSlice> pieces = required(call.view.pieces());
+  // The last piece may be smaller only if `num_outputs` asks for the pieces.
+  require(call.view.has_list(1, "split") || call.node.attribute("num_outputs") ||
+          pieces.front().length == pieces.back().length);
+  return cut_out(whole_byte_data(call), pieces[call.slot]);
 }
 
 Tensor slice_recipe(const Call& call) {
+  call.require_flat_parameters();
   Tensor data = whole_byte_data(call);
   for (const AxisSlice& cut : required(call.view.slices())) data = cut_out(data, cut);
   return data;
 }
 
 Tensor strided_slice(const Call& call) {
+  call.require_flat_parameters();
   const std::vector<AxisSlice> cuts = required(call.view.slices());
   return rearranged(call, [&](const Ints& at, Ints& from) {
     from = at;
@@ -168,6 +176,7 @@ Tensor space_to_depth(const Call& call) {
 }
 
 Tensor pad(const Call& call) {
+  call.require_flat_parameters();
   const Tensor& data = call.input(0);
   const Ints& sizes = data.shape();
   const Ints pads = pads_of(call);

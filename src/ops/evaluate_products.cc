@@ -123,8 +123,9 @@ Labels labels_of_term(std::string_view term, int64_t batch_axes) {
   Labels labels;
   const size_t dots = term.find("...");
   for (size_t i = 0; i < term.size(); i += i == dots ? 3 : 1) {
-    require(i == dots || std::isalpha(static_cast<unsigned char>(term[i])));
-    for (const int64_t label : i == dots ? batch_then(batch_axes, {}) : Labels{term[i]})
+    const auto letter = static_cast<unsigned char>(term[i]);
+    require(i == dots || std::isalpha(letter));
+    for (const int64_t label : i == dots ? batch_then(batch_axes, {}) : Labels{letter})
       labels.push_back(label);
   }
   return labels;

@@ -94,13 +94,21 @@ int64_t nearest_to(const Call& call, const ResizedAxis& axis, double coordinate)
 }
 
 Tensor resized_to_nearest(const Call& call, const std::vector<ResizedAxis>& axes) {
+  require(call.node.int_or("antialias", 0) == 0 && call.node.int_or("exclude_outside", 0) == 0);
+  // Runtimes work out these coordinates in a mixture of precisions.
+  const bool is_rough =
+      call.node.string_or("coordinate_transformation_mode", "") == "half_pixel_symmetric";
   std::vector<Ints> sources;
   for (const ResizedAxis& axis : axes) {
+    const double margin =
+        is_rough && axis.from != axis.to ? static_cast<double>(axis.from) * 1e-6 : 0;
     Ints& places = sources.emplace_back();
     for (int64_t i = 0; i < axis.to; ++i) {
       // Close to a tie, the choice would depend on a runtime's precision.
-      places.push_back(nearest_to(call, axis, coordinate_of<double>(call, axis, i)));
-      require(places.back() == nearest_to(call, axis, coordinate_of<float>(call, axis, i)));
+      const auto exact = coordinate_of<double>(call, axis, i);
+      places.push_back(nearest_to(call, axis, coordinate_of<float>(call, axis, i)));
+      require(places.back() == nearest_to(call, axis, exact - margin) &&
+              places.back() == nearest_to(call, axis, exact + margin));
     }
   }
   const auto locate = [&](const Ints& at, Ints& from) {
@@ -157,13 +165,15 @@ std::vector<double> interpolated(const Call& call, const std::vector<double>& da
 }  // namespace
 
 Tensor resize(const Call& call) {
+  // Its region of interest applies even to an axis that keeps its size.
+  require(call.node.string_or("coordinate_transformation_mode", "") != "tf_crop_and_resize");
+  call.require_flat_parameters();
   const std::vector<ResizedAxis> axes = resized_axes(call);
   const std::string_view mode = call.node.string_or("mode", "nearest");
   if (mode == "nearest") return resized_to_nearest(call, axes);
   // ONNX says neither how integers are rounded, nor how far an infinity spreads.
   require((mode == "linear" || (mode == "cubic" && !is_early_resize(call))) &&
           is_float(call.type.dtype));
-  require(call.node.string_or("coordinate_transformation_mode", "") != "tf_crop_and_resize");
   std::vector<double> data = call.numbers<double>(0);
   for (const double element : data) require(std::isfinite(element));
 

@@ -94,7 +94,7 @@ class Fold {
     results_ = *std::move(evaluated);
     // Some sizes, such as NonZero's, are known only now.
     for (size_t slot = 0; slot < types.size(); ++slot)
-      types[slot].shape = to_shape(results_[slot].shape());
+      types[slot] = {results_[slot].dtype(), to_shape(results_[slot].shape())};
     return prove_model_does_not_grow(types);
   }
 
@@ -147,7 +147,7 @@ class Fold {
   }
 
   bool collect(const Node& node, int links_left, Chain& chain) const {
-    if (!has_recipe(node) || !may_go(node)) return false;
+    if (!has_recipe(node)) return false;
     for (const Value* operand : operands_of(node)) {
       if (is_stored_constant(operand)) {
         if (!is_read_only_by(*operand, node)) continue;
@@ -161,7 +161,7 @@ class Fold {
         return false;
       chain.links.push_back(operand);
     }
-    return true;
+    return may_go(node);
   }
 
   // Of a value in a chain.
