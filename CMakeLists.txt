@@ -57,7 +57,7 @@ target_include_directories(graft_tensor SYSTEM PRIVATE ${HIGHWAY_INCLUDE_DIR})
 # This file includes itself, is of no use unoptimised, and must not fuse a product with a sum.
 set_source_files_properties(src/tensor/vector_kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                                                                     COMPILE_OPTIONS "-O2;-ffp-contract=off")
-graft_layer(ir USES tensor HEADERS dim model node text type)
+graft_layer(ir USES tensor HEADERS dim model node text type walk)
 graft_layer(io USES ir HEADERS io LIBRARIES graft_onnx)
 graft_layer(ops USES io)
 graft_layer(analysis USES ops HEADERS questions)

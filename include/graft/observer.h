@@ -21,6 +21,17 @@ struct StagedRewrite {
   std::vector<std::pair<const Value*, const Value*>> replacements;
   const std::vector<Remark>& remarks;
   Analysis& analysis;
+
+  /// Inputs that the model has only after this edit, and those that it has only before.
+  Inputs added_inputs = {};
+  Inputs removed_inputs = {};
+  /// Values that the edit assumes to hold these tensors.
+  std::vector<std::pair<const Value*, Tensor>> suppositions = {};
+  /// How many changes the report counts it as.
+  size_t count = 1;
+  /// False for a restructuring, and if it also amends nodes, copies graphs, or changes the model's
+  /// interface or weights.
+  bool only_replaces = true;
 };
 
 /// Watches the surgery on each model. If it throws, nothing is written.
@@ -29,7 +40,8 @@ class Observer {
   virtual ~Observer() = default;
 
   virtual void before_surgery(const Model& model) = 0;
-  /// Not called for changes that a surgeon makes directly to the model.
+  /// Not called for an edit that computes no value in another way, such as a renaming, nor for
+  /// changes that a surgeon makes directly to the model.
   virtual void before_rewrite(const StagedRewrite& /*rewrite*/) {}
   virtual void after_surgery(const Model& model, ModelReport& report) = 0;
 

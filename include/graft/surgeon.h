@@ -24,8 +24,17 @@ struct Rule {
 /// What a surgeon that works on the whole model is given.
 class Rewriter {
  public:
+  /// For sites that an analysis finds, where a pattern could not.
+  struct Visitor {
+    /// Empty means all. The names have to outlive the visitor, as literals do.
+    std::vector<OpId> operators;
+    /// Calls `rewrite` if there is something to do at the node.
+    std::function<void(Rewriter&, const Node&)> visit;
+  };
+
   virtual ~Rewriter() = default;
 
+  /// For reading. A surgeon that changes it directly has to call `changed`.
   virtual Model& model() = 0;
   virtual const Options& options() const = 0;
   virtual bool exact() const = 0;
@@ -33,10 +42,17 @@ class Rewriter {
   virtual Analysis& analysis() = 0;
 
   /// Runs one staged rewrite at `site`, and counts it as applied or records its decline.
+  /// For an edit of a whole graph, the site is its `sink()`.
   virtual Outcome rewrite(const Node& site, const Rewrite& rewrite) = 0;
+  /// The same for an edit that holds whatever the operators mean, such as a renaming. Unlike other
+  /// edits, it is also made in a model whose opset or flags graft does not understand.
+  virtual Outcome restructure(const Node& site, const Rewrite& edit) { return rewrite(site, edit); }
+  /// Passes over every graph, in order, until the visitors change nothing more. Only the declines
+  /// of the last pass are reported. Throws `Error` if their edits go on undoing each other.
+  virtual void settle(const std::vector<Visitor>& visitors);
 
   /// Counts changes made directly to the model, and forgets all facts about it. After one, the
-  /// surgeon answers for order, names and dead nodes itself.
+  /// surgeon answers for order, names and dead nodes itself. Prefer an `Edit`, which is checked.
   virtual void changed(size_t count = 1) = 0;
   virtual void decline(const Node& site, const Outcome& outcome) = 0;
   /// Under `exact()`, a remark of another class is an error: check before changing anything.
@@ -48,6 +64,9 @@ class Rewriter {
 
 /// A named rewrite of a model.
 struct Surgeon {
+  /// A `run` that only calls `Rewriter::settle`.
+  static std::function<void(Rewriter&)> visiting(std::vector<Rewriter::Visitor> visitors);
+
   std::string name;
   /// One sentence.
   std::string summary;

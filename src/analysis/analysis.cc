@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 
 #include "analysis/contents.h"
 #include "analysis/shapes.h"
@@ -60,12 +61,21 @@ bool is_vague(const Type& type) {
   return !type.shape || !std::ranges::all_of(*type.shape, is_plain);
 }
 
+struct InputSymbols {
+  std::set<std::string> names;
+
+  explicit InputSymbols(const Model& model) {
+    for (const Value* input : model.graph().inputs())
+      for (const Dim& dim : input->declared.type.shape.value_or(Shape()))
+        if (const Symbol* symbol = as_symbol(dim)) names.insert(symbol->name);
+  }
+};
+
 }  // namespace
 
-Analysis::Analysis(const Model& model) : model_(model) {
-  for (const Value* input : model.graph().inputs())
-    for (const Dim& dim : input->declared.type.shape.value_or(Shape()))
-      if (const Symbol* symbol = as_symbol(dim)) input_symbols_.insert(symbol->name);
+void Analysis::forget() {
+  facts_.clear();
+  cache_.clear();
 }
 
 Facts* Analysis::known(const Value* value) const {
@@ -187,14 +197,13 @@ void Analysis::settle_outputs(const Node& node) {
 Type Analysis::declared_type(const Value* value) const {
   if (value->declared.type != Type{} || !value->is_output()) return value->declared.type;
   for (const Use& use : value->uses())
-    if (use.node == &use.node->graph().sink())
-      return use.node->graph().output_declarations[use.slot].type;
+    if (is_sink(*use.node)) return use.node->graph().output_declarations[use.slot].type;
   return {};
 }
 
 // "P + S" means that sum only if the inputs have a P and an S. With a constant in it, it is
 // just a name: exporters write "past + 1" for lengths that are not.
-Dim Analysis::read_size(const Dim& declared) const {
+Dim Analysis::read_size(const Dim& declared) {
   const Symbol* symbol = as_symbol(declared);
   if (!symbol || symbol->kind != Symbol::Kind::named || is_identifier(symbol->name))
     return declared;
@@ -202,13 +211,14 @@ Dim Analysis::read_size(const Dim& declared) const {
   return parsed && Polynomial::offset(*parsed) == 0 && is_grounded(*parsed) ? *parsed : declared;
 }
 
-bool Analysis::is_grounded(const Dim& size) const {
+bool Analysis::is_grounded(const Dim& size) {
+  const InputSymbols& symbols = cached([&] { return InputSymbols(model_); });
   return !mentions(size, [&](const Symbol& symbol) {
-    return symbol.kind == Symbol::Kind::named && !input_symbols_.contains(symbol.name);
+    return symbol.kind == Symbol::Kind::named && !symbols.names.contains(symbol.name);
   });
 }
 
-Type Analysis::completed(Type inferred, const Value* value) const {
+Type Analysis::completed(Type inferred, const Value* value) {
   const Type declared = declared_type(value);
   if (inferred.dtype == DType::undefined) inferred.dtype = declared.dtype;
   if (inferred.dtype == DType::undefined && inferred.non_tensor.empty())

@@ -3,7 +3,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <typeindex>
 #include <vector>
@@ -17,7 +16,7 @@ namespace graft {
 /// facts too. What a file declares is used only where inference has no answer.
 class Analysis {
  public:
-  explicit Analysis(const Model& model);
+  explicit Analysis(const Model& model) : model_(model) {}
 
   const Model& model() const { return model_; }
 
@@ -41,12 +40,20 @@ class Analysis {
   /// A replacement is known to be what the value that it replaces was.
   void inherit(const Value* replacement, const Value* original);
 
-  /// State that a further analysis keeps for as long as these facts hold.
+  /// For after a change that does not keep what values mean. References to facts become invalid.
+  void forget();
+
+  /// State that a further analysis keeps for as long as these facts hold. It is made once.
+  template <class Make>
+  auto& cached(Make make) {
+    using State = decltype(make());
+    std::shared_ptr<void>& slot = cache_[typeid(State)];
+    if (!slot) slot = std::make_shared<State>(make());
+    return *static_cast<State*>(slot.get());
+  }
   template <class State>
   State& cached() {
-    std::shared_ptr<void>& slot = cache_[typeid(State)];
-    if (!slot) slot = std::make_shared<State>();
-    return *static_cast<State*>(slot.get());
+    return cached([] { return State(); });
   }
 
  private:
@@ -56,12 +63,11 @@ class Analysis {
   void settle_outputs(const Node& node);
   std::vector<Type> infer_types(const NodeFacts& view);
   Type declared_type(const Value* value) const;
-  Dim read_size(const Dim& declared) const;
-  bool is_grounded(const Dim& size) const;
-  Type completed(Type inferred, const Value* value) const;
+  Dim read_size(const Dim& declared);
+  bool is_grounded(const Dim& size);
+  Type completed(Type inferred, const Value* value);
 
   const Model& model_;
-  std::set<std::string> input_symbols_;
   std::vector<std::unique_ptr<Facts>> facts_;
   std::map<std::type_index, std::shared_ptr<void>> cache_;
 };

@@ -23,27 +23,21 @@ bool is_unclear(const Node& node, const Attribute& attribute) {
          std::ranges::count(kFlags, attribute.name) > 0;
 }
 
-Outcome find_unclear_flag(const Model& model) {
-  for (const Graph* graph : all_graphs(model))
-    for (const Node* node : graph->nodes())
-      for (const Attribute& attribute : node->attributes)
-        if (is_unclear(*node, attribute))
-          return Outcome::declined(
-              "unclear-flag",
-              text("{} has {} = {}, which runtimes read differently; make it 0 or 1", *node,
-                   attribute.name, node->int_or(attribute.name, 0)));
+}  // namespace
+
+Outcome check_flags(const Node& node) {
+  for (const Attribute& attribute : node.attributes)
+    if (is_unclear(node, attribute))
+      return Outcome::declined(
+          "unclear-flag", text("{} has {} = {}, which runtimes read differently; make it 0 or 1",
+                               node, attribute.name, node.int_or(attribute.name, 0)));
   return Outcome::ok();
 }
 
-struct Verdict {
-  std::optional<Outcome> outcome;
-};
-
-}  // namespace
-
-const Outcome& check_flags(Analysis& analysis) {
-  std::optional<Outcome>& known = analysis.cached<Verdict>().outcome;
-  return known ? *known : known.emplace(find_unclear_flag(analysis.model()));
+Outcome check_flags(const Model& model) {
+  for (const Graph* graph : all_graphs(model))
+    for (const Node* node : graph->nodes()) GRAFT_TRY(check_flags(*node));
+  return Outcome::ok();
 }
 
 }  // namespace graft

@@ -24,12 +24,6 @@ std::vector<GraphType*> graphs_of(ModelType& model) {
   return with_nested(std::move(roots));
 }
 
-bool is_unused(const Node& node) {
-  for (size_t slot = 0; slot < node.output_count(); ++slot)
-    if (node.output_is_used(slot)) return false;
-  return true;
-}
-
 struct Visit {
   Node* node;
   std::vector<Value*> pending;
@@ -54,6 +48,17 @@ const std::string& label(const Node& node) {
   for (size_t slot = 0; node.name.empty() && slot < node.output_count(); ++slot)
     if (node.output(slot)) return node.output(slot)->name;
   return node.name;
+}
+
+const Value* find_input(const Graph& graph, std::string_view name) {
+  const auto found = std::ranges::find(graph.inputs(), name, &Value::name);
+  return found == graph.inputs().end() ? nullptr : *found;
+}
+
+const Value* find_output(const Graph& graph, std::string_view name) {
+  for (size_t slot = 0; slot < graph.sink().input_count(); ++slot)
+    if (const Value* output = graph.sink().input(slot); output->name == name) return output;
+  return nullptr;
 }
 
 std::vector<Graph*> graphs_under(Graph& graph) { return with_nested<Graph>({&graph}); }
@@ -87,6 +92,16 @@ std::vector<Value*> reads_of(Node& node) {
   return values;
 }
 
+Inputs reads_of(const Node& node) {
+  const std::vector<Value*> values = reads_of(const_cast<Node&>(node));
+  return {values.begin(), values.end()};
+}
+
+Inputs values_of(const Graph& graph) {
+  const std::vector<Value*> values = values_of(const_cast<Graph&>(graph));
+  return {values.begin(), values.end()};
+}
+
 std::vector<Value*> values_of(Graph& graph) {
   std::vector<Value*> values = graph.inputs();
   for (Value* value : graph.initializers())
@@ -104,6 +119,12 @@ const Node* produced_by(const Value* value, OpId op) {
 bool has_attribute_references(const Node& node) {
   return std::ranges::any_of(node.attributes,
                              [](const Attribute& held) { return !held.reference.empty(); });
+}
+
+bool is_unused(const Node& node) {
+  for (size_t slot = 0; slot < node.output_count(); ++slot)
+    if (node.output_is_used(slot)) return false;
+  return true;
 }
 
 void redirect_uses(Value& old_value, Value& new_value) {

@@ -5,16 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "graft/model.h"
+#include "graft/walk.h"
 
 namespace graft {
 
-/// How a node is named to the user: by its name, or else by its first output.
-const std::string& label(const Node& node);
-
-/// `graph` and the graphs nested in it, outer ones first.
+/// As in graft/walk.h, for code that may change the model.
 std::vector<Graph*> graphs_under(Graph& graph);
-std::vector<const Graph*> graphs_under(const Graph& graph);
+std::vector<Value*> reads_of(Node& node);
+std::vector<Value*> values_of(Graph& graph);
 
 /// The main graph, the function bodies, and what is nested in them.
 std::vector<Graph*> all_graphs(Model& model);
@@ -25,15 +23,6 @@ bool is_in_function(const Graph& graph);
 
 /// `node` itself or the node of `graph` that it is nested in; null if there is none.
 Node* enclosing_in(const Graph& graph, Node* node);
-
-/// The inputs of a node, and the outer values that its nested graphs read.
-std::vector<Value*> reads_of(Node& node);
-
-/// The values that `graph` defines: inputs, initializers and node outputs.
-std::vector<Value*> values_of(Graph& graph);
-
-/// The node that produces `value`, if it is of that operator.
-const Node* produced_by(const Value* value, OpId op);
 
 /// Whether an attribute's value is only known at a call of the enclosing function.
 bool has_attribute_references(const Node& node);

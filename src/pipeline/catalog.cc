@@ -33,8 +33,9 @@ Json steps_of(std::string_view surgeons) {
 
 Json json_of(const Target& target) {
   Json stages = Json::array();
-  for (const auto& [name, surgeons] : stages_of(target))
-    stages.push_back({{"name", name.empty() ? "profile" : name}, {"surgeons", steps_of(surgeons)}});
+  for (const Stage& stage : stages_of(target))
+    stages.push_back({{"name", stage.name.empty() ? "profile" : stage.name},
+                      {"surgeons", steps_of(stage.surgeons)}});
   return {{"execution_provider", target.provider},
           {"runtime_name", target.runtime_name},
           {"device", target.device},

@@ -52,6 +52,7 @@ void add_stage(StepGroup& group, const Stage& stage, const ApplyOptions& options
     step.origin = stage.name.empty() ? Step::Origin::profile : Step::Origin::stage;
     step.stage = stage.name;
     step.provider = provider;
+    step.repeats = stage.repeats;
   }
 }
 

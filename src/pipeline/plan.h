@@ -29,6 +29,8 @@ struct Step {
   Origin origin = Origin::request;
   std::string_view stage = {};
   std::string provider = {};
+  /// It runs together with the steps of its stage that are next to it.
+  bool repeats = false;
 };
 
 /// The steps for some components of a package. A lone model is its own decoder.

@@ -13,7 +13,7 @@ namespace {
 
 constexpr Stage kCleanUp = {
     "clean-up",
-    "RemoveNoOps,FoldConstants,SimplifyShapes,EliminateCommonSubexpressions,RemoveNoOps"};
+    "RemoveNoOps,FoldConstants,SimplifyShapes,EliminateCommonSubexpressions,RemoveNoOps", true};
 constexpr Stage kRaising = {
     "raising",
     "FuseLayerNormalization(runtime_ops=true),FuseRMSNormalization(runtime_ops=true),"

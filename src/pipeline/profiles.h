@@ -27,6 +27,8 @@ struct Stage {
   /// Empty for the target's own list.
   std::string_view name;
   std::string_view surgeons;
+  /// Each makes work for the others, so the list is repeated until none has any left.
+  bool repeats = false;
 };
 
 const std::vector<Target>& all_targets();

@@ -101,8 +101,16 @@ void StepRunner::run_on_engine(const std::vector<const Step*>& steps, Model& mod
   for (auto step = steps.begin(); step != steps.end();) {
     const std::string& provider = (*step)->provider;
     Engine engine(model, {options_.exact, provider, &observer});
-    for (; step != steps.end() && (*step)->provider == provider; ++step)
-      record(**step, engine.run(*(*step)->surgeon, (*step)->options), model, result);
+    while (step != steps.end() && (*step)->provider == provider) {
+      const auto end = std::find_if_not(step + 1, steps.end(), [&](const Step* next) {
+        return next->repeats && next->stage == (*step)->stage;
+      });
+      std::vector<Engine::Call> calls;
+      for (const Step* each : std::span(step, end))
+        calls.push_back({*each->surgeon, each->options});
+      for (SurgeonReport& report : engine.run_together(calls))
+        record(**step++, std::move(report), model, result);
+    }
     std::ranges::move(engine.finish(), std::back_inserter(result.report.warnings));
   }
 }

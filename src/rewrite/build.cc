@@ -34,24 +34,23 @@ struct InputSizes {
     bool operator()(const Dim& a, const Dim& b) const { return Polynomial::compare(a, b) < 0; }
   };
 
-  bool collected = false;
   std::map<Dim, Source, Less> sources;
-};
 
-const Value* read_from_input(Edit& edit, const Dim& size) {
-  if (is_in_function(edit.graph())) return nullptr;
-  Analysis& analysis = edit.analysis();
-  auto& known = analysis.cached<InputSizes>();
-  if (!std::exchange(known.collected, true)) {
+  explicit InputSizes(Analysis& analysis) {
     for (const Value* input : analysis.model().graph().inputs()) {
       const Shape* shape = analysis.shape(input);
       for (size_t axis = 0; shape && axis < shape->size(); ++axis) {
-        const InputSizes::Source source{input, static_cast<int64_t>(axis), shape->size()};
-        InputSizes::Source& best = known.sources.try_emplace((*shape)[axis], source).first->second;
+        const Source source{input, static_cast<int64_t>(axis), shape->size()};
+        Source& best = sources.try_emplace((*shape)[axis], source).first->second;
         if (source.rank < best.rank) best = source;
       }
     }
   }
+};
+
+const Value* read_from_input(Edit& edit, const Dim& size) {
+  if (is_in_function(edit.graph())) return nullptr;
+  const InputSizes& known = edit.analysis().cached([&] { return InputSizes(edit.analysis()); });
   const auto found = known.sources.find(size);
   return found == known.sources.end() ? nullptr
                                       : read_size(edit, found->second.input, found->second.axis);

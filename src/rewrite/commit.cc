@@ -47,25 +47,54 @@ void declare_nested_output(Value& value, DType dtype) {
         fellow->output_declarations[slot].type.dtype = dtype;
 }
 
-void import_domain(Opsets& opsets, std::string_view domain) {
-  if (opsets.version(domain) == 0) opsets.imports.push_back({std::string(domain), 1});
+void import_domain(Opsets& opsets, std::string_view domain, int64_t version) {
+  if (opsets.version(domain) == 0) opsets.imports.push_back({std::string(domain), version});
 }
 
 }  // namespace
 
 Commit::Commit(Edit& edit)
-    : edit_(edit), engine_(edit.engine_), root_(edit.root_), graph_(root_.graph()) {}
+    : edit_(edit),
+      engine_(edit.engine_),
+      root_(edit.root_),
+      graph_(root_.graph()),
+      changes_(edit.changes_.get()) {
+  if (changes_) model_commit_.emplace(engine_, *changes_);
+}
+
+bool Commit::rests_on_operators() const {
+  const auto is_invented = [&](const Node* node) {
+    return !is_spliced(node) && !node->is("Identity");
+  };
+  const auto bypasses_a_node = [&](const std::pair<Value*, Value*>& replacement) {
+    return replacement.first->producer() && !is_spliced(replacement.second->producer());
+  };
+  return std::ranges::any_of(edit_.nodes_, is_invented) ||
+         std::ranges::any_of(edit_.replacements_, bypasses_a_node) ||
+         (changes_ && !(changes_->amendments.empty() && changes_->stand_ins.empty()));
+}
 
 Outcome Commit::check() {
-  for (const Remark& remark : edit_.remarks_)
-    if (engine_.exact() && remark.fidelity != Fidelity::exact)
-      return Outcome::declined(
-          "not-exact", "only exact rewrites are permitted, and with this one " + remark.message);
-  GRAFT_TRY(plan_replacements());
+  for (const Remark& remark : edit_.remarks_) {
+    if (!engine_.exact() || remark.fidelity == Fidelity::exact) continue;
+    if (insists()) engine_.refuse_inexact(remark);
+    return Outcome::declined(
+        "not-exact", "only exact rewrites are permitted, and with this one " + remark.message);
+  }
+  if (!changes_ || !edit_.replacements_.empty()) GRAFT_TRY(plan_replacements());
   select_needed_nodes();
-  for (const Node* node : nodes_) GRAFT_TRY(check_node(*node));
-  for (const Replacement& replacement : replacements_) GRAFT_TRY(check_type(replacement));
-  return plan_order();
+  GRAFT_TRY(check_nodes());
+  for (const Replacement& replacement : replacements_)
+    if (!is_spliced(replacement.value->producer())) GRAFT_TRY(check_type(replacement));
+  GRAFT_TRY(plan_order());
+  if (!changes_) return Outcome::ok();
+
+  ModelCommit::Replaced replaced;
+  for (const Replacement& replacement : replacements_)
+    replaced[replacement.original] = replacement.value;
+  std::vector<Node*> added = nodes_;
+  added.insert(added.end(), further_nodes_.begin(), further_nodes_.end());
+  return model_commit_->check(added, std::move(replaced));
 }
 
 Outcome Commit::plan_replacements() {
@@ -101,18 +130,45 @@ Outcome Commit::plan_replacements() {
                            text("{} is needed to give a graph output its name", root_));
 }
 
-void Commit::select_needed_nodes() {
+std::vector<Node*> Commit::nodes_needed_for(const Inputs& values) const {
   std::unordered_set<const Node*> needed;
-  for (const Replacement& replacement : replacements_)
-    needed.insert({replacement.value->producer(),
-                   replacement.returned ? replacement.returned->producer() : nullptr});
+  for (const Value* value : values)
+    if (value) needed.insert(value->producer());
+  std::vector<Node*> nodes;
   for (Node* node : std::views::reverse(edit_.nodes_)) {
     if (!needed.contains(node)) continue;
-    nodes_.push_back(node);
-    for (const Value* input : node->inputs())
-      if (input) needed.insert(input->producer());
+    nodes.push_back(node);
+    for (const Value* input : reads_of(*node)) needed.insert(input->producer());
   }
-  std::ranges::reverse(nodes_);
+  std::ranges::reverse(nodes);
+  return nodes;
+}
+
+void Commit::select_needed_nodes() {
+  Inputs values;
+  for (const Replacement& replacement : replacements_)
+    values.insert(values.end(), {replacement.value, replacement.returned});
+  nodes_ = nodes_needed_for(values);
+  if (!changes_) return;
+  further_nodes_ = nodes_needed_for(model_commit_->reads());
+  std::erase_if(further_nodes_, [&](Node* node) { return std::ranges::count(nodes_, node) > 0; });
+}
+
+Outcome Commit::check_nodes() const {
+  for (const auto* nodes : {&nodes_, &further_nodes_})
+    for (const Node* node : *nodes)
+      if (!is_spliced(node)) GRAFT_TRY(check_node(*node));
+  if (!changes_) return Outcome::ok();
+  for (const auto& [node, draft] : changes_->amendments) {
+    GRAFT_TRY(check_node(*draft));
+    for (size_t slot = 0; slot < node->output_count(); ++slot)
+      if (node->output(slot) && !changes_->retyped.contains(node->output(slot)))
+        GRAFT_TRY(check_type({node->output(slot), draft->output(slot), nullptr}));
+  }
+  for (const Graph* graph : changes_->subgraphs)
+    for (const Node* node : graph->nodes())
+      if (!is_spliced(node)) GRAFT_TRY(check_node(*node));
+  return Outcome::ok();
 }
 
 Outcome Commit::check_node(const Node& node) const {
@@ -151,10 +207,24 @@ Outcome Commit::check_type(const Replacement& replacement) const {
   return Outcome::ok();
 }
 
+// An edit of a whole graph has no site, and so starts where the first replaced value is needed.
+Node* Commit::first_place() const {
+  Node* first = &root_;
+  const auto consider = [&](Node* node) {
+    if (node && node->is_linked() && node->precedes(*first)) first = node;
+  };
+  for (size_t i = 0; is_sink(root_) && i < replacements_.size(); ++i) {
+    Value& original = *replacements_[i].original;
+    consider(original.producer());
+    for (const Use& use : original.uses()) consider(enclosing_in(graph_, use.node));
+  }
+  return first;
+}
+
 Outcome Commit::plan_order() {
   // The nodes already in the graph that the replacements are computed from.
   std::unordered_set<const Node*> sources;
-  position_ = &root_;
+  position_ = first_place();
   const auto depend_on = [&](const Value* value) {
     const Node* source = value ? value->producer() : nullptr;
     if (!source || !source->is_linked() || &source->graph() != &graph_) return;
@@ -162,7 +232,7 @@ Outcome Commit::plan_order() {
     if (!source->precedes(*position_)) position_ = &Graph::next(*source);
   };
   for (const Replacement& replacement : replacements_) depend_on(replacement.value);
-  for (const Node* node : nodes_) std::ranges::for_each(node->inputs(), depend_on);
+  for (Node* node : nodes_) std::ranges::for_each(reads_of(*node), depend_on);
 
   // Only nodes between a replaced value and that position are searched, which keeps edits local.
   std::unordered_set<const Node*> seen;
@@ -170,7 +240,8 @@ Outcome Commit::plan_order() {
     if (!value) return;
     for (const Use& use : value->uses()) {
       Node* reader = enclosing_in(graph_, use.node);
-      if (reader && reader->precedes(*position_) && seen.insert(reader).second)
+      if (reader && reader->is_linked() && reader->precedes(*position_) &&
+          seen.insert(reader).second)
         displaced_.push_back(reader);
     }
   };
@@ -192,6 +263,26 @@ StagedRewrite Commit::describe(std::string_view surgeon, std::vector<const Node*
   StagedRewrite staged{surgeon, root_, std::move(matched), {}, edit_.remarks_, engine_.analysis()};
   for (const Replacement& replacement : replacements_)
     staged.replacements.emplace_back(replacement.original, replacement.value);
+  if (!changes_) return staged;
+
+  for (const auto& [node, draft] : changes_->amendments)
+    for (size_t slot = 0; slot < node->output_count(); ++slot)
+      if (node->output(slot))
+        staged.replacements.emplace_back(node->output(slot), draft->output(slot));
+  staged.added_inputs.assign(changes_->added_inputs.begin(), changes_->added_inputs.end());
+  staged.removed_inputs.assign(changes_->removed_inputs.begin(), changes_->removed_inputs.end());
+  for (const auto& [original, draft] : changes_->stand_ins) {
+    if (!draft->initializer()) {
+      staged.added_inputs.push_back(draft);
+      staged.removed_inputs.push_back(original);
+    } else if (changes_->amendments.empty() ||
+               draft->initializer()->dtype() == original->initializer()->dtype()) {
+      staged.replacements.emplace_back(original, draft);
+    }
+  }
+  staged.suppositions = changes_->suppositions;
+  staged.count = count();
+  staged.only_replaces = false;
   return staged;
 }
 
@@ -201,40 +292,60 @@ void Commit::substitute(const Replacement& replacement) {
   for (const Use& use : std::vector(original->uses()))
     if (Value* read = use.node == &graph_.sink() ? returned : value)
       use.node->set_input(use.slot, read);
-  if (value->name.empty()) engine_.analysis().inherit(value, original);
+  const bool is_copy = is_spliced(value->producer());
+  if (value->name.empty() && !is_copy) engine_.analysis().inherit(value, original);
 
   Value* heir = is_named_output ? returned : value;
   if (!heir || original->is_input() || &heir->graph() != &graph_ ||
-      !(is_named_output || heir->name.empty()))
+      !(is_named_output || is_copy || heir->name.empty()))
     return;
   heir->name = std::exchange(original->name, {});
   heir->declared = original->declared;
   heir->listed_at = std::exchange(original->listed_at, std::nullopt);
 }
 
-std::vector<Node*> Commit::apply() {
-  const std::string site = label(root_);
-  engine_.names();  // Collected now, while the graph is whole.
+void Commit::apply() {
+  const std::string site = is_sink(root_) ? graph_.name : label(root_);
+  if (!edit_.nodes_.empty() || !edit_.constants_.empty() || !replacements_.empty())
+    engine_.names();  // Collected now, while the graph is whole.
   for (const Replacement& replacement : replacements_) substitute(replacement);
   for (Node* node : nodes_) graph_.insert_before(*position_, *node);
   for (Node* node : displaced_) graph_.insert_before(*position_, *node);
+  for (Node* node : further_nodes_) graph_.insert_before(graph_.sink(), *node);
 
+  if (changes_) {
+    for (const Opsets::Import& import : changes_->imports)
+      for (Opsets* opsets : {&graph_.opsets(), &graph_.model().opsets})
+        import_domain(*opsets, import.domain, import.version);
+    const bool only_discards = replacements_.empty() && !changes_->outdates_facts() &&
+                               changes_->removed_functions.empty() &&
+                               changes_->removed_imports.empty();
+    const size_t erased = model_commit_->apply();
+    if (only_discards) count_ = erased;
+  }
   std::vector<Value*> suspects;
   for (const Replacement& replacement : replacements_)
     suspects.insert(suspects.end(), {replacement.original, replacement.value});
   erase_unused(std::move(suspects));
+  nodes_.insert(nodes_.end(), further_nodes_.begin(), further_nodes_.end());
   std::erase_if(nodes_, [](const Node* node) { return !node->is_linked(); });
 
   name_new_parts(site);
-  for (const Node* node : nodes_) {
-    import_domain(graph_.opsets(), node->op().domain);
-    import_domain(graph_.model().opsets, node->op().domain);
-  }
+  for (const Node* node : nodes_) import_domains(*node);
   for (const Remark& remark : edit_.remarks_) engine_.remark(remark);
-  return nodes_;
+  if (changes_ && changes_->outdates_facts()) engine_.forget_facts();
+}
+
+void Commit::import_domains(const Node& node) {
+  for (Opsets* opsets : {&graph_.opsets(), &graph_.model().opsets})
+    import_domain(*opsets, node.op().domain,
+                  node.op().domain.empty() ? graph_.opsets().version() : 1);
+  for (const Graph* nested : node.subgraphs())
+    for (const Node* inner : nested->nodes()) import_domains(*inner);
 }
 
 void Commit::name_new_parts(const std::string& site) {
+  if (nodes_.empty() && edit_.constants_.empty() && replacements_.empty()) return;
   Names& names = engine_.names();
   const bool names_nodes = !root_.name.empty();
   // A new node is the heir of the erased one whose output it replaces, and the root has first
@@ -248,8 +359,8 @@ void Commit::name_new_parts(const std::string& site) {
     const bool survives = before ? before->is_linked() : original->initializer() != nullptr;
     if (survives && original->name.empty())
       original->name = names.for_value(value->name + "/unused");
-    if (!before || survives || std::ranges::find(nodes_, after) == nodes_.end() ||
-        !after->name.empty())
+    if (!before || survives || is_spliced(after) ||
+        std::ranges::find(nodes_, after) == nodes_.end() || !after->name.empty())
       continue;
     after->name = std::exchange(before->name, {});
     if (after->carried.empty()) after->carried = before->carried;
@@ -259,11 +370,13 @@ void Commit::name_new_parts(const std::string& site) {
 
   for (Node* node : nodes_) {
     const std::string hint = site + "/" + node->op_type;
-    if (names_nodes && node->name.empty()) node->name = names.for_node(hint);
+    const bool is_copy = is_spliced(node);
+    if (names_nodes && !is_copy && node->name.empty()) node->name = names.for_node(hint);
     for (size_t slot = 0; slot < node->output_count(); ++slot) {
       Value* output = node->output(slot);
       if (!output) continue;
       if (output->name.empty()) output->name = names.for_value(hint + "_output");
+      if (is_copy) continue;
       const Type& type = engine_.analysis().type(output);
       if (type.dtype == DType::undefined || is_in_function(graph_)) continue;
       if (!node->op().domain.empty() || find_runtime_op(*node)) list_type(*output, type);

@@ -5,24 +5,16 @@
 #include "analysis/flags.h"
 #include "graft/observer.h"
 #include "ir/walk.h"
-#include "ops/runtime_ops.h"
 #include "ops/schema.h"
 #include "rewrite/commit.h"
 #include "rewrite/example.h"
-#include "rewrite/matcher.h"
 
 namespace graft {
 namespace {
 
-// One sweep in topological order does nearly everything, and a second confirms it. Rules that
-// go on beyond these limits undo each other.
-constexpr int kMostSweeps = 32;
-constexpr size_t kMostRewritesFromOneNode = 10000;
-
 constexpr int64_t kOldestOpset = 7;
 
-Outcome check_opset(const Node& site) {
-  const int64_t opset = site.graph().opsets().version();
+Outcome check_opset(int64_t opset) {
   // A graph of nothing but custom operators need not import the default domain.
   if (opset == 0 || (opset >= kOldestOpset && opset <= newest_known_opset())) return Outcome::ok();
   return Outcome::declined(
@@ -30,39 +22,43 @@ Outcome check_opset(const Node& site) {
                     opset, kOldestOpset, newest_known_opset()));
 }
 
-std::vector<const Node*> matched_nodes(const std::vector<Match::Binding>& bindings) {
+std::vector<const Node*> matched_nodes(std::span<const Match::Binding> bindings) {
   std::vector<const Node*> nodes;
   for (const Match::Binding& binding : bindings)
     if (binding.node) nodes.push_back(binding.node);
   return nodes;
 }
 
-[[noreturn]] void throw_endless(const std::string& surgeon) {
-  throw Error(text("{} does not finish: its rules keep rewriting their own results", surgeon));
-}
+// Lets an edit stage standard operators in a graph that has none, and so imports no opset for them.
+class ProvisionalImport {
+ public:
+  ProvisionalImport(Graph& graph, bool wanted)
+      : opsets_(graph.opsets()), position_(opsets_.imports.size()) {
+    constexpr int64_t kWhereNoneIsImported = 17;
+    is_pending_ = wanted && opsets_.version() == 0;
+    const int64_t of_model = graph.model().opsets.version();
+    if (is_pending_) opsets_.imports.push_back({"", of_model ? of_model : kWhereNoneIsImported});
+  }
+  ProvisionalImport(const ProvisionalImport&) = delete;
+  ProvisionalImport& operator=(const ProvisionalImport&) = delete;
+  ~ProvisionalImport() {
+    if (is_pending_ && position_ < opsets_.imports.size())
+      opsets_.imports.erase(opsets_.imports.begin() + static_cast<ptrdiff_t>(position_));
+  }
+
+  void keep_if_needed_by(const std::vector<Node*>& nodes) {
+    is_pending_ = is_pending_ && std::ranges::none_of(nodes, [](const Node* node) {
+                    return node->op().domain.empty();
+                  });
+  }
+
+ private:
+  Opsets& opsets_;
+  size_t position_;
+  bool is_pending_;
+};
 
 }  // namespace
-
-std::vector<Graph*> rewritable_graphs(Model& model) {
-  std::vector<Graph*> graphs = graphs_under(model.graph());
-  for (const auto& function : model.functions) {
-    const OpId op(function->name, function->domain);
-    if (op.domain.empty() || op.domain == kMicrosoftDomain) continue;
-    for (Graph* graph : graphs_under(*function->body)) graphs.push_back(graph);
-  }
-  return graphs;
-}
-
-SurgeonReport Engine::run(const Surgeon& surgeon, const Options& options) {
-  options_ = &options;
-  report_ = {surgeon.name};
-  illustrated_.clear();
-  if (settings_.observer) settings_.observer->checkpoint();
-  if (!surgeon.rules.empty()) run_rules(surgeon);
-  if (surgeon.run) surgeon.run(*this);
-  modified_ = modified_ || report_.applied > 0;
-  return std::move(report_);
-}
 
 std::vector<std::string> Engine::finish() {
   if (modified_) {
@@ -72,133 +68,92 @@ std::vector<std::string> Engine::finish() {
   return std::move(warnings_);
 }
 
-void Engine::run_rules(const Surgeon& surgeon) {
-  RuleIndex rules;
-  for (const Rule& rule : surgeon.rules)
-    for (const OpId op : root_operators(rule.pattern)) rules.emplace(op.type, &rule);
-  for (int sweeps = 0; sweeps < kMostSweeps; ++sweeps) {
-    const size_t before = report_.applied;
-    report_.declines.clear();  // Only those that stand at the end are news.
-    for (Graph* graph : rewritable_graphs(model_)) sweep(*graph, rules);
-    if (report_.applied != before) continue;
-    if (settings_.observer && settings_.observer->wants_near_misses()) explain_near_misses(rules);
-    return;
-  }
-  throw_endless(surgeon.name);
+Outcome Engine::check_model_is_understood(const Node& site) {
+  GRAFT_TRY(check_opset(site.graph().opsets().version()));
+  return flags_ ? *flags_ : flags_.emplace(check_flags(model_));
 }
 
-void Engine::explain_near_misses(const RuleIndex& rules) {
-  std::set<std::string> explained;
-  for (const Decline& known : report_.declines) explained.insert(known.site);
-  for (Graph* graph : rewritable_graphs(model_)) {
-    for (Node* node : graph->nodes()) {
-      if (explained.contains(label(*node))) continue;
-      for (auto [entry, end] = rules.equal_range(node->op_type); entry != end; ++entry) {
-        const std::optional<Outcome> miss = near_miss(*node, *entry->second);
-        if (!miss) continue;
-        decline(*node, *miss);
-        break;
-      }
-    }
-  }
-}
-
-// The rule is run on an edit that is then dropped, so that a site is reported only if the one
-// wrong operator is all that stands in the way.
-std::optional<Outcome> Engine::near_miss(Node& node, const Rule& rule) {
-  std::optional<Outcome> miss;
-  for_each_near_match(rule.pattern, node, analysis(), [&](const auto& bindings, const Slip& slip) {
-    Match match(*this, node, bindings);
-    Edit edit(*this, node);
-    if (rule.rewrite(match, edit))
-      miss = Outcome::declined(
-          "near-miss", text("it would apply with {} in place of {}", slip.needed, *slip.found));
-    return miss.has_value();
-  });
-  return miss;
-}
-
-void Engine::sweep(Graph& graph, const RuleIndex& rules) {
-  for (Node* start : graph.nodes()) {
-    const size_t before = report_.applied;
-    for (added_ = {start}; !added_.empty();) {
-      Node* node = added_.back();
-      added_.pop_back();
-      if (node->is_linked()) visit(*node, rules);
-      if (report_.applied - before > kMostRewritesFromOneNode) throw_endless(report_.name);
-    }
-  }
-}
-
-void Engine::visit(Node& node, const RuleIndex& rules) {
-  std::optional<Outcome> furthest;
-  int best_progress = -1;
-  for (auto [entry, end] = rules.equal_range(node.op_type); entry != end; ++entry) {
-    const Rule& rule = *entry->second;
-    const bool applied = for_each_match(rule.pattern, node, analysis(), [&](const auto& bindings) {
-      Match match(*this, node, bindings);
-      const Outcome outcome = attempt(match, rule.rewrite, &rule, bindings);
-      if (!outcome && match.progress() > best_progress) {
-        best_progress = match.progress();
-        furthest = outcome;
-      }
-      return static_cast<bool>(outcome);
-    });
-    if (applied) return;
-  }
-  if (furthest) decline(node, *furthest);
-}
-
-Outcome Engine::attempt(Match& match, const Rewrite& rewrite, const Rule* rule,
-                        const std::vector<Match::Binding>& bindings) {
+Outcome Engine::attempt(Match& match, const Rewrite& rewrite, const Origin& origin) {
   if (settings_.observer) settings_.observer->checkpoint();
-  GRAFT_TRY(check_opset(match.root()));
-  GRAFT_TRY(check_flags(analysis()));
-  Edit edit(*this, const_cast<Node&>(match.root()));
+  Node& site = *writable(&match.root());
+  if (!origin.is_structural) GRAFT_TRY(check_model_is_understood(site));
+  ProvisionalImport standard(site.graph(), !origin.is_structural);
+  Edit edit(*this, site);
   GRAFT_TRY(rewrite(match, edit));
   Commit commit(edit);
-  GRAFT_TRY(commit.check());
-
-  const StagedRewrite staged = commit.describe(report_.name, matched_nodes(bindings));
-  if (settings_.observer) settings_.observer->before_rewrite(staged);
-  std::optional<ExampleRecorder> recorder;
-  if (illustrated_.emplace(rule, match.root().op_type).second) recorder.emplace(staged);
-  const std::vector<Node*> added = commit.apply();
-  if (recorder) report_.examples.push_back(recorder->finish(added));
-  added_.insert(added_.end(), added.rbegin(), added.rend());
-  ++report_.applied;
+  if (origin.is_structural && commit.rests_on_operators())
+    GRAFT_TRY(check_model_is_understood(site));
+  if (const Outcome outcome = commit.check(); !outcome) {
+    if (!commit.insists()) return outcome;
+    throw Error(is_sink(site) ? outcome.reason().message
+                              : text("{} cannot be rewritten: {}", site, outcome.reason().message));
+  }
+  make(commit, site, origin);
+  standard.keep_if_needed_by(added_);
+  // Copying and erasing can bring an unclear flag in, or take the only one away.
+  if (origin.is_structural && commit.count() > 0) flags_.reset();
   return Outcome::ok();
 }
 
-Outcome Engine::rewrite(const Node& site, const Rewrite& rewrite) {
+void Engine::make(Commit& commit, const Node& site, const Origin& origin) {
+  StagedRewrite staged = commit.describe(report_.name, matched_nodes(origin.bindings));
+  if (origin.is_structural) staged.only_replaces = false;
+  if (settings_.observer && !staged.replacements.empty())
+    settings_.observer->before_rewrite(staged);
+  std::optional<ExampleRecorder> recorder;
+  if (!is_sink(site) && !origin.is_structural && commit.replaces_values() &&
+      illustrated_.emplace(origin.rule, site.op_type).second)
+    recorder.emplace(staged);
+  commit.apply();
+  added_ = commit.added();
+  if (recorder) report_.examples.push_back(recorder->finish(added_));
+  report_.applied += commit.count();
+}
+
+Outcome Engine::attempt_once(const Node& site, const Rewrite& rewrite, const Origin& origin) {
   Match match(*this, site);
-  Outcome outcome = attempt(match, rewrite, nullptr, {});
-  added_.clear();
+  Outcome outcome = attempt(match, rewrite, origin);
   if (!outcome) decline(site, outcome);
   return outcome;
 }
 
-Analysis& Engine::analysis() { return analysis_ ? *analysis_ : analysis_.emplace(model_); }
+Outcome Engine::rewrite(const Node& site, const Rewrite& rewrite) {
+  return attempt_once(site, rewrite, {});
+}
+
+Outcome Engine::restructure(const Node& site, const Rewrite& edit) {
+  return attempt_once(site, edit, {.is_structural = true});
+}
 
 Names& Engine::names() { return names_ ? *names_ : names_.emplace(model_); }
+
+void Engine::forget_facts() {
+  analysis_.forget();
+  shared_.clear();
+}
 
 void Engine::changed(size_t count) {
   if (count == 0) return;
   report_.applied += count;
-  analysis_.reset();
+  forget_facts();
+  flags_.reset();
   names_.reset();
-  shared_.clear();
 }
 
 void Engine::decline(const Node& site, const Outcome& outcome) {
-  report_.declines.push_back(
-      {label(site), to_string(site.op()), outcome.reason().code, outcome.reason().message});
+  const bool is_whole_graph = is_sink(site);
+  report_.declines.push_back({is_whole_graph ? site.graph().name : label(site),
+                              is_whole_graph ? "graph" : to_string(site.op()),
+                              outcome.reason().code, outcome.reason().message});
+}
+
+void Engine::refuse_inexact(const Remark& remark) const {
+  throw Error(text("{} is not exact: {}", report_.name, remark.message),
+              "leave out --exact, or this surgeon");
 }
 
 void Engine::remark(Remark remark) {
-  if (exact() && remark.fidelity != Fidelity::exact)
-    throw Error(text("{} is not exact: {}", report_.name, remark.message),
-                "leave out --exact, or this surgeon");
+  if (exact() && remark.fidelity != Fidelity::exact) refuse_inexact(remark);
   const auto same = std::ranges::find_if(report_.remarks, [&](const Remark& known) {
     return known.code == remark.code && known.message == remark.message;
   });

@@ -6,41 +6,74 @@
 #include "ir/walk.h"
 
 namespace graft::surgeons {
+namespace {
 
-Value* find_input(Graph& graph, std::string_view name) {
-  const auto found = std::ranges::find(graph.inputs(), name, &Value::name);
-  return found == graph.inputs().end() ? nullptr : *found;
+Rewrite insisting(const StageModel& stage) {
+  return [&stage](Match&, Edit& edit) {
+    edit.insist();
+    stage(edit);
+    return Outcome::ok();
+  };
 }
 
-Value* find_output(Graph& graph, std::string_view name) {
-  for (size_t slot = 0; slot < graph.sink().input_count(); ++slot)
-    if (Value* output = graph.sink().input(slot); output->name == name) return output;
-  return nullptr;
+const Type* output_declaration(const Use& use) {
+  const std::vector<Declaration>& declarations = use.node->graph().output_declarations;
+  return is_sink(*use.node) && use.slot < declarations.size() ? &declarations[use.slot].type
+                                                              : nullptr;
 }
 
-std::unordered_map<std::string, Value*> values_by_name(Graph& graph) {
-  std::unordered_map<std::string, Value*> values;
-  for (Value* value : values_of(graph)) values.emplace(value->name, value);
-  return values;
+}  // namespace
+
+bool edit_model(Rewriter& rewriter, const StageModel& stage) {
+  return static_cast<bool>(rewriter.rewrite(rewriter.model().graph().sink(), insisting(stage)));
 }
 
-void require_of_callers(Rewriter& rewriter, std::string message) {
-  rewriter.remark({Fidelity::assumes, "interface", std::move(message)});
+void restructure_model(Rewriter& rewriter, const StageModel& stage) {
+  std::ignore = rewriter.restructure(rewriter.model().graph().sink(), insisting(stage));
 }
 
-void tell_callers(Rewriter& rewriter, std::string message) {
-  rewriter.remark({Fidelity::exact, "interface", std::move(message)});
+void rewrite_or_fail(Rewriter& rewriter, const Node& site, const Rewrite& rewrite) {
+  if (const Outcome outcome = rewriter.rewrite(site, rewrite); !outcome)
+    throw Error(text("{} cannot be rewritten: {}", site, outcome.reason().message));
 }
 
-std::vector<Type*> declarations_of(Value& value) {
-  std::vector<Type*> types;
-  if (value.declared.type != Type{}) types.push_back(&value.declared.type);
+void require_of_callers(Edit& edit, std::string message) {
+  edit.assume("interface", std::move(message));
+}
+
+void tell_callers(Edit& edit, std::string message) {
+  edit.note_limit("interface", std::move(message));
+}
+
+void discard_dead_code(Edit& edit, const Graph& graph) {
+  for (const Graph* nested : graphs_under(graph))
+    for (const Value* value : values_of(*nested))
+      if (value->uses().empty()) edit.discard(value);
+}
+
+bool redeclare(Edit& edit, const Value& value, const std::function<void(Type&)>& change) {
+  bool changed = false;
+  const auto differs = [&](const Type& before, Type& after) {
+    change(after = before);
+    changed = changed || after != before;
+    return after != before;
+  };
+  Type type;
+  if (value.declared.type != Type{} && differs(value.declared.type, type))
+    edit.declare(&value, type);
   for (size_t i = 0; value.is_output() && i < value.uses().size(); ++i) {
     const Use& use = value.uses()[i];
-    Graph& graph = use.node->graph();
-    if (use.node == &graph.sink() && use.slot < graph.output_declarations.size())
-      types.push_back(&graph.output_declarations[use.slot].type);
+    if (const Type* before = output_declaration(use); before && differs(*before, type))
+      edit.declare_output(use.node->graph(), use.slot, type);
   }
+  return changed;
+}
+
+std::vector<const Type*> declarations_of(const Value& value) {
+  std::vector<const Type*> types;
+  if (value.declared.type != Type{}) types.push_back(&value.declared.type);
+  for (size_t i = 0; value.is_output() && i < value.uses().size(); ++i)
+    if (const Type* type = output_declaration(value.uses()[i])) types.push_back(type);
   return types;
 }
 
@@ -51,30 +84,17 @@ Type declarable(Type type) {
   return type;
 }
 
-Node* find_node(Graph& graph, std::string_view name) {
-  for (Graph* nested : graphs_under(graph))
-    for (Node* node : nested->nodes())
+std::unordered_map<std::string, const Value*> values_by_name(const Graph& graph) {
+  std::unordered_map<std::string, const Value*> values;
+  for (const Value* value : values_of(graph)) values.emplace(value->name, value);
+  return values;
+}
+
+const Node* find_node(const Graph& graph, std::string_view name) {
+  for (const Graph* nested : graphs_under(graph))
+    for (const Node* node : nested->nodes())
       if (node->name == name) return node;
   return nullptr;
-}
-
-Value* insert_node(Node& position, OpId op, const std::vector<Value*>& inputs,
-                   std::string output_name, Attributes attributes) {
-  Node& node = *position.graph().make_node(op);
-  node.attributes = std::move(attributes);
-  for (size_t slot = 0; slot < inputs.size(); ++slot) node.set_input(slot, inputs[slot]);
-  node.add_output(0)->name = std::move(output_name);
-  position.graph().insert_before(position, node);
-  return node.output();
-}
-
-void rewrite_or_fail(Rewriter& rewriter, const Node& site, const Rewrite& rewrite) {
-  if (const Outcome outcome = rewriter.rewrite(site, rewrite); !outcome)
-    throw Error(text("{} cannot be rewritten: {}", site, outcome.reason().message));
-}
-
-void sweep_dead_code(Model& model) {
-  for (Graph* graph : graphs_under(model.graph())) erase_unused(values_of(*graph));
 }
 
 }  // namespace graft::surgeons

@@ -1,45 +1,44 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 
 #include "graft/surgeon.h"
 
-// What the surgeons that change a model's inputs and outputs share.
+// What the surgeons share that edit a model as a whole, or that the user points at one place.
 namespace graft::surgeons {
 
-/// Null if the graph has no such input.
-Value* find_input(Graph& graph, std::string_view name);
-Value* find_output(Graph& graph, std::string_view name);
+/// Stages an edit of the whole model. It throws `Error` where it cannot do what was asked.
+using StageModel = std::function<void(Edit&)>;
 
-/// The values that `graph` itself defines.
-std::unordered_map<std::string, Value*> values_by_name(Graph& graph);
-
-/// Records that callers have to adapt. It throws if only exact rewrites are permitted, so it comes
-/// before the change.
-void require_of_callers(Rewriter& rewriter, std::string message);
-
-/// Records a change of interface that leaves every accepted call as it was.
-void tell_callers(Rewriter& rewriter, std::string message);
-
-/// Every place where the file states the type of `value`.
-std::vector<Type*> declarations_of(Value& value);
-
-/// What can be written down of an inferred type.
-Type declarable(Type type);
-
-/// The first node of that name, nested graphs included; null if there is none.
-Node* find_node(Graph& graph, std::string_view name);
-
-/// Links a node with one output before `position`, for changes that an `Edit` cannot stage.
-Value* insert_node(Node& position, OpId op, const std::vector<Value*>& inputs,
-                   std::string output_name, Attributes attributes = {});
-
+/// Makes an edit that the user asked for. It is declined only if graft does not understand the
+/// model's operators, and then returns false. Any other obstacle is an error.
+bool edit_model(Rewriter& rewriter, const StageModel& stage);
+/// The same for an edit that holds whatever the operators mean.
+void restructure_model(Rewriter& rewriter, const StageModel& stage);
 /// Commits a rewrite that the user asked for by name, and throws if it is declined.
 void rewrite_or_fail(Rewriter& rewriter, const Node& site, const Rewrite& rewrite);
 
-/// Erases what no output depends on, in the main graph and the graphs nested in it.
-void sweep_dead_code(Model& model);
+/// Records that callers have to adapt.
+void require_of_callers(Edit& edit, std::string message);
+/// Records a change of interface that leaves every accepted call as it was.
+void tell_callers(Edit& edit, std::string message);
+
+/// Discards what no output depends on, in the graph and those nested in it.
+void discard_dead_code(Edit& edit, const Graph& graph);
+
+/// Lets `change` alter each type that the file states for `value`. Returns whether it did.
+bool redeclare(Edit& edit, const Value& value, const std::function<void(Type&)>& change);
+/// Those types.
+std::vector<const Type*> declarations_of(const Value& value);
+/// What can be written down of an inferred type.
+Type declarable(Type type);
+
+/// The values that `graph` itself defines.
+std::unordered_map<std::string, const Value*> values_by_name(const Graph& graph);
+/// The first node of that name, nested graphs included; null if there is none.
+const Node* find_node(const Graph& graph, std::string_view name);
 
 }  // namespace graft::surgeons

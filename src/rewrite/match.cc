@@ -5,6 +5,7 @@
 
 #include "base/strings.h"
 #include "ir/symbolic.h"
+#include "ir/walk.h"
 #include "rewrite/engine.h"
 #include "tensor/numbers.h"
 
@@ -22,8 +23,7 @@ Dim evaluated(const Dim& expression, const std::map<std::string, Dim>& names) {
 }
 
 std::string describe_reader(const Use& use) {
-  return use.node == &use.node->graph().sink() ? "is a graph output"
-                                               : text("is also read by {}", *use.node);
+  return is_sink(*use.node) ? "is a graph output" : text("is also read by {}", *use.node);
 }
 
 }  // namespace

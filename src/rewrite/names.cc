@@ -21,6 +21,8 @@ Names::Names(Model& model) {
   }
 }
 
+void Names::reserve_for_value(const std::string& name) { values_.try_emplace(hash_of(name)); }
+
 std::string Names::take(Taken& taken, const std::string& hint) {
   const size_t key = hash_of(hint);
   std::string name = hint;

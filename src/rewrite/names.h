@@ -14,6 +14,7 @@ class Names {
   explicit Names(Model& model);
 
   std::string for_value(const std::string& hint) { return take(values_, hint); }
+  void reserve_for_value(const std::string& name);
   std::string for_node(const std::string& hint) { return take(nodes_, hint); }
 
  private:

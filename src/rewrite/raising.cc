@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/walk.h"
 #include "rewrite/build.h"
 #include "tensor/widening.h"
 
@@ -44,8 +45,7 @@ Outcome Region::prove_replaceable(Match& m) const {
       return m.decline("dtype", "{} is rounded on the way to {}", m.describe(inner),
                        m.describe(result_));
     for (const Use& use : inner->uses()) {
-      if (use.node == &use.node->graph().sink())
-        return m.decline("used-elsewhere", "{} is a graph output", inner);
+      if (is_sink(*use.node)) return m.decline("used-elsewhere", "{} is a graph output", inner);
       if (!std::ranges::count(nodes_, use.node))
         return m.decline("used-elsewhere", "{} is also read by {}", inner, *use.node);
     }

@@ -43,7 +43,8 @@ bool reads_only_type(const Node& node, size_t slot) {
   return node.is("Shape") || node.is("Size") || (node.is("CastLike") && slot == 1);
 }
 
-bool is_self_contained(const Node& node) {
+// A node that holds or calls a graph may hide any amount of work.
+bool is_plain_operator(const Node& node) {
   const std::string_view domain = node.op().domain;
   const auto is_called = [&](const auto& function) {
     return node.is({function->name, function->domain});
@@ -68,6 +69,11 @@ bool applies_weights(const Node& node, Analysis& analysis) {
   constexpr std::array<OpId, 5> kWeighted = {"Conv", "Gemm", "LayerNormalization",
                                              "RMSNormalization", "SimplifiedLayerNormalization"};
   return is_among(node, kWeighted) || !node.op().domain.empty() || !node.subgraphs().empty();
+}
+
+bool is_supposed(const std::vector<std::pair<const Value*, Tensor>>& suppositions,
+                 const Value* value) {
+  return std::ranges::any_of(suppositions, [&](const auto& each) { return each.first == value; });
 }
 
 size_t depth_of(const Graph& graph) {
@@ -117,13 +123,14 @@ class Frontier {
 
   struct Earlier {
     bool operator()(const Node* a, const Node* b) const {
-      return &a->graph() == &b->graph() ? a->precedes(*b)
-                                        : depth_of(a->graph()) < depth_of(b->graph());
+      if (&a->graph() == &b->graph()) return a->precedes(*b);
+      return std::pair(depth_of(a->graph()), &a->graph()) <
+             std::pair(depth_of(b->graph()), &b->graph());
     }
   };
 
   void reach(const Value* value, uint8_t sides) {
-    if (!value) return;
+    if (!value || is_supposed(rewrite_.suppositions, value)) return;
     readers_[value] |= sides;
     const Node* node = value->producer();
     if (!node || !seen_.insert(node).second) return;
@@ -138,6 +145,8 @@ class Frontier {
     inside_.insert(&node);
     for (size_t slot = 0; slot < node.input_count(); ++slot)
       reach(node.input(slot), reads_only_type(node, slot) ? uint8_t{kTypeOnly} : sides);
+    if (node.subgraphs().empty()) return;
+    for (const Value* value : reads_of(node)) reach(value, sides);
   }
 
   bool can_cut(const Value* value, uint8_t sides) {
@@ -145,7 +154,7 @@ class Frontier {
     const Type& type = rewrite_.analysis.type(value);
     if (sides == kBefore || sides == kAfter || kept_.contains(&node)) return false;
     if (type.dtype == DType::undefined || !type.shape) return false;
-    if (!is_self_contained(node) || inside_.size() > kMostSharedNodes) return true;
+    if (!is_plain_operator(node) || inside_.size() > kMostSharedNodes) return true;
     return cutter_.is_activation(value, rewrite_.analysis) &&
            (sides == kTypeOnly || !only_moves(node));
   }
@@ -161,14 +170,16 @@ class Frontier {
 };
 
 // Depth first from the outputs, which gives equal regions an equal order wherever they lie.
-void collect(const std::unordered_set<const Node*>& inside, Region::Side& side,
-             std::vector<const Value*>& inputs) {
+void collect(const std::unordered_set<const Node*>& inside, Region::Side& side, Region& region) {
+  Inputs& inputs = region.inputs;
   std::unordered_set<const void*> seen;
-  std::vector<std::pair<const Node*, size_t>> path;
+  // Each node with what it reads and has not been entered yet, in reverse.
+  std::vector<std::pair<const Node*, Inputs>> path;
   const auto enter = [&](const Value* value) {
-    if (!value) return;
-    if (inside.contains(value->producer())) {
-      if (seen.insert(value->producer()).second) path.emplace_back(value->producer(), 0);
+    if (is_supposed(region.suppositions, value)) return;
+    if (const Node* node = value->producer(); inside.contains(node)) {
+      if (seen.insert(node).second)
+        std::ranges::reverse(path.emplace_back(node, reads_of(*node)).second);
     } else if (seen.insert(value).second) {
       const bool overridable = value->is_input() && value->graph().model().ir_version >= 4;
       if (value->initializer() || value->sparse_initializer()) side.constants.push_back(value);
@@ -179,10 +190,11 @@ void collect(const std::unordered_set<const Node*>& inside, Region::Side& side,
   };
   for (const Value* output : side.outputs) {
     for (enter(output); !path.empty();) {
-      const auto [node, slot] = path.back();
-      if (slot < node->input_count()) {
-        ++path.back().second;
-        enter(node->input(slot));
+      auto& [node, unread] = path.back();
+      if (!unread.empty()) {
+        const Value* next = unread.back();
+        unread.pop_back();
+        enter(next);
       } else {
         side.nodes.push_back(node);
         path.pop_back();
@@ -212,8 +224,7 @@ struct Context {
   }
 
   static const Context& of(Analysis& analysis) {
-    auto& known = analysis.cached<std::optional<Context>>();
-    return known ? *known : known.emplace(analysis.model());
+    return analysis.cached([&] { return Context(analysis.model()); });
   }
 };
 
@@ -271,7 +282,7 @@ std::string obstacle_in(const Region& region) {
       return text("the type or rank of {} is unknown", region.inputs[i]);
   for (const Region::Side* side : {&region.before, &region.after}) {
     for (const Node* node : side->nodes)
-      if (!is_self_contained(*node)) return text("{} cannot be run outside the model", *node);
+      if (has_attribute_references(*node)) return text("{} cannot be run outside the model", *node);
     uint64_t bytes = 0;
     for (const Value* constant : side->constants)
       bytes += constant->initializer() ? constant->initializer()->byte_size() : 0;
@@ -314,7 +325,9 @@ bool RegionCutter::is_activation(const Value* value, Analysis& analysis) {
 }
 
 Region RegionCutter::cut(const StagedRewrite& rewrite) {
-  Region region;
+  Region region{.suppositions = rewrite.suppositions};
+  region.before.absent_inputs = rewrite.added_inputs;
+  region.after.absent_inputs = rewrite.removed_inputs;
   for (const auto& [original, replacement] : rewrite.replacements) {
     if (original->uses().empty() && original != rewrite.replacements.front().first) continue;
     region.before.outputs.push_back(original);
@@ -322,17 +335,26 @@ Region RegionCutter::cut(const StagedRewrite& rewrite) {
   }
   const auto inside = Frontier(rewrite, *this).search();
   if (!inside) return {.obstacle = text("it reaches over more than {} nodes", kMostNodes)};
-  collect(*inside, region.before, region.inputs);
-  collect(*inside, region.after, region.inputs);
+  collect(*inside, region.before, region);
+  collect(*inside, region.after, region);
   const Context& context = Context::of(rewrite.analysis);
   for (const Value* input : context.inputs)
     if (!region.inputs.empty() && std::ranges::count(region.inputs, input) == 0)
       region.inputs.push_back(input);
 
   SizeSpeller speller(context);
-  for (const auto* values : {&region.inputs, &region.before.outputs})
-    for (const Value* value : *values)
-      region.types.push_back(speller.respelled(rewrite.analysis.type(value)));
+  for (const Value* input : region.inputs)
+    region.types.push_back(speller.respelled(rewrite.analysis.type(input)));
+  std::vector<Type> types_after;
+  for (size_t i = 0; i < region.before.outputs.size(); ++i) {
+    const Type& before = rewrite.analysis.type(region.before.outputs[i]);
+    const Type& after = rewrite.analysis.type(region.after.outputs[i]);
+    Type type = speller.respelled(before.dtype == DType::undefined ? after : before);
+    region.types.push_back(type);
+    if (after.dtype != DType::undefined) type.dtype = after.dtype;
+    types_after.push_back(std::move(type));
+  }
+  region.types.insert(region.types.end(), types_after.begin(), types_after.end());
   sample_weights(region, rewrite.analysis);
   region.obstacle = obstacle_in(region);
   return region;

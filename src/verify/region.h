@@ -18,15 +18,19 @@ struct Region {
     std::vector<const Node*> nodes;
     std::vector<const Value*> constants;
     std::vector<const Value*> outputs;
+    /// Those of the region's inputs that only the other side's model has.
+    std::vector<const Value*> absent_inputs;
     /// If set, it stands in for the only constant.
     std::optional<Tensor> sample;
   };
 
-  /// Of both sides: activations that were cut off, and inputs of the model.
+  /// Of either side: activations that were cut off, and inputs of the model.
   std::vector<const Value*> inputs;
-  /// The types of the inputs and then of the outputs. A size that is more than a name is an
-  /// expression over names in braces, such as "{batch}*{length}".
+  /// The types of the inputs, the outputs before and the outputs after. A size that is more than a
+  /// name is an expression over names in braces, such as "{batch}*{length}".
   std::vector<Type> types;
+  /// Values that both sides take to be these constants.
+  std::vector<std::pair<const Value*, Tensor>> suppositions;
   Side before;
   Side after;
   /// Why the region cannot be run by itself; empty if it can.
@@ -52,7 +56,7 @@ void sample_weights(Region& region, Analysis& analysis);
 /// Equal for regions that differ only in their names and in weights that both sides take over.
 std::string structural_key(const Region& region);
 
-/// One side as a model. The two sides have the same inputs and outputs.
+/// One side as a model. The two sides give the same names to their inputs and outputs.
 std::unique_ptr<Model> model_of(const Region& region, const Region::Side& side);
 
 }  // namespace graft

@@ -45,13 +45,13 @@ class KeyWriter {
 
     for (const Value* input : region.inputs) write(input);
     for (const Type& type : region.types) key_ += to_string(type);
+    for (const auto& [value, tensor] : region.suppositions) {
+      write(value);
+      write(tensor);
+    }
     for (const Region::Side* side : {&region.before, &region.after}) {
       key_ += "\n";
-      for (const Value* constant : side->constants) {
-        write(constant);
-        if (constant->initializer()) write(*constant->initializer());
-        if (constant->sparse_initializer()) write(*constant->sparse_initializer());
-      }
+      for (const Value* constant : side->constants) write_constant(constant);
       for (const Node* node : side->nodes) write(*node);
       write(side->outputs);
     }
@@ -60,8 +60,24 @@ class KeyWriter {
   std::string take() { return std::move(key_); }
 
  private:
+  void write_constant(const Value* constant) {
+    write(constant);
+    if (constant->initializer()) write(*constant->initializer());
+    if (constant->sparse_initializer()) write(*constant->sparse_initializer());
+  }
+
+  void write(const Graph* graph) {
+    key_ += "{";
+    write(graph->inputs());
+    for (const Value* constant : graph->initializers()) write_constant(constant);
+    for (const Node* node : graph->nodes()) write(*node);
+    write(graph->sink().inputs());
+    key_ += "}";
+  }
+
   void write(const Node& node) {
-    key_ += text("{}@{}", node.op(), node.graph().opsets().version(node.op().domain));
+    key_ +=
+        text("{}:{}@{}", node.op(), node.overload, node.graph().opsets().version(node.op().domain));
     write(node.inputs());
     for (size_t slot = 0; slot < node.output_count(); ++slot) write(node.output(slot));
     for (const Attribute& attribute : node.attributes) {
@@ -110,7 +126,6 @@ class KeyWriter {
   void write(int64_t number) { key_ += text("{},", number); }
   void write(float number) { key_ += text("{}f,", number); }
   void write(std::monostate /*nothing*/) {}
-  void write(const Graph* /*never in a region*/) {}
 
   template <class Item>
   void write(const std::vector<Item>& items) {

@@ -48,7 +48,7 @@ void Verifier::before_surgery(const Model& original) {
 
 void Verifier::before_rewrite(const StagedRewrite& rewrite) {
   const std::string surgeon(rewrite.surgeon);
-  ++staged_counts_[surgeon];
+  staged_counts_[surgeon] += rewrite.count;
   const Region region = cutter_.cut(rewrite);
   std::string key = surgeon + "\n" + (region.obstacle.empty() ? structural_key(region) : "");
   for (const Remark& remark : rewrite.remarks) key += "\n" + remark.code;
@@ -57,7 +57,8 @@ void Verifier::before_rewrite(const StagedRewrite& rewrite) {
   if (is_new)
     checks_.push_back(
         {.surgeon = surgeon, .site = label(rewrite.site), .message = region.obstacle});
-  ++checks_[index].sites;
+  checks_[index].sites += rewrite.count;
+  if (!rewrite.only_replaces) model_wide_.insert(index);
   if (!is_new || !region.obstacle.empty()) return;
 
   if (region.before.sample) checks_[index].message = "large weights were compared in one corner";
@@ -69,7 +70,7 @@ void Verifier::before_rewrite(const StagedRewrite& rewrite) {
 }
 
 void Verifier::after_surgery(const Model& result, ModelReport& report) {
-  add_direct_changes(report);
+  add_changes_without_regions(report);
   if (checks_[kWhole].sites == 0) return;
   // The whole comes last, so that a difference is blamed on its rewrite where that can be done.
   if (is_small_) {
@@ -81,16 +82,16 @@ void Verifier::after_surgery(const Model& result, ModelReport& report) {
   report.checks = std::move(checks_);
 }
 
-void Verifier::add_direct_changes(const ModelReport& report) {
+void Verifier::add_changes_without_regions(const ModelReport& report) {
   std::map<std::string, size_t> applied;
   for (const SurgeonReport& surgeon : report.surgeons) applied[surgeon.name] += surgeon.applied;
-  first_direct_ = checks_.size();
   for (const auto& [surgeon, count] : applied) {
     checks_[kWhole].sites += count;
-    if (count > staged_counts_[surgeon])
-      checks_.push_back({.surgeon = surgeon,
-                         .sites = count - staged_counts_[surgeon],
-                         .message = "it changes the model directly, so no region can be cut out"});
+    if (count <= staged_counts_[surgeon]) continue;
+    model_wide_.insert(checks_.size());
+    checks_.push_back({.surgeon = surgeon,
+                       .sites = count - staged_counts_[surgeon],
+                       .message = "it replaces no value, so there is no region to compare"});
   }
 }
 
@@ -116,7 +117,7 @@ void Verifier::run(const std::vector<size_t>& pairs) {
 }
 
 // A rewrite that was not checked by itself needs the whole model to have been. The exception is
-// a direct change to a large model, which nothing could check: that is a warning.
+// a model-wide change to a large model, which nothing could check: that is a warning.
 void Verifier::require_coverage(ModelReport& report) const {
   const Check& whole = checks_[kWhole];
   if (whole.verdict == Verdict::same) return;
@@ -127,8 +128,8 @@ void Verifier::require_coverage(ModelReport& report) const {
     if (check.verdict != Verdict::not_run) continue;
     const std::string problem =
         text("{} was not verified: {}", subject_of(check), printable(check.message));
-    const bool excused =
-        whole.verdict == Verdict::approximate || (index >= first_direct_ && !is_small_ && any_ran);
+    const bool excused = whole.verdict == Verdict::approximate ||
+                         (model_wide_.contains(index) && !is_small_ && any_ran);
     if (!excused)
       throw VerificationNotRun(problem, text("nothing was written. Nor was the whole model run: {}",
                                              printable(whole.message)));

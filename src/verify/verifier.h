@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -22,7 +23,7 @@ class Verifier final : public Observer {
   void after_surgery(const Model& result, ModelReport& report) override;
 
  private:
-  void add_direct_changes(const ModelReport& report);
+  void add_changes_without_regions(const ModelReport& report);
   void run(const std::vector<size_t>& pairs);
   void require_coverage(ModelReport& report) const;
 
@@ -30,8 +31,9 @@ class Verifier final : public Observer {
   RegionCutter cutter_;
   /// The first is that of the whole model. The comparer knows a pair by its index here.
   std::vector<Check> checks_;
-  /// Those from here on are of changes that were made directly, and so have no region.
-  size_t first_direct_ = 0;
+  /// The checks of changes that do more than replace values. Many of those cannot be run apart
+  /// from the model.
+  std::set<size_t> model_wide_;
   std::vector<size_t> submitted_;
   std::unordered_map<std::string, size_t> by_key_;
   std::map<std::string, size_t> staged_counts_;

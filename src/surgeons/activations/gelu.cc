@@ -4,7 +4,6 @@
 #include <numbers>
 
 #include "rewrite/raising.h"
-#include "rewrite/sweep.h"
 #include "tensor/numbers.h"
 
 namespace graft::surgeons {
@@ -81,13 +80,11 @@ Outcome fuse(Match& m, Edit& edit, const Node& gate, const Candidate& gelu) {
   return edit.replace(gelu.result, edit.op("Gelu", {x}, {{"approximate", form}}));
 }
 
-void run(Rewriter& rewriter) {
-  for_each_node(rewriter, [&](const Node& gate) {
-    if (!(gate.is("Erf") || gate.is("Tanh")) || !gate.input(0) || !gate.output()) return;
-    const std::vector<Candidate> candidates = find_candidates(rewriter.analysis(), gate);
-    raising::apply_largest(rewriter, gate, candidates.size(), [&](Match& m, Edit& edit, size_t i) {
-      return fuse(m, edit, gate, candidates[i]);
-    });
+void fuse_around(Rewriter& rewriter, const Node& gate) {
+  if (!gate.input(0) || !gate.output()) return;
+  const std::vector<Candidate> candidates = find_candidates(rewriter.analysis(), gate);
+  raising::apply_largest(rewriter, gate, candidates.size(), [&](Match& m, Edit& edit, size_t i) {
+    return fuse(m, edit, gate, candidates[i]);
   });
 }
 
@@ -99,7 +96,7 @@ Surgeon fuse_gelu() {
           .options = {raising::runtime_ops_option("Gelu and FastGelu", kStandardSince)},
           .declines = {"dtype", "opset", "shape-mismatch", "unproven", "used-elsewhere",
                        "wrong-constant"},
-          .run = run};
+          .run = Surgeon::visiting({{{"Erf", "Tanh"}, fuse_around}})};
 }
 
 }  // namespace graft::surgeons

@@ -1,7 +1,7 @@
 #include "analysis/analysis.h"
+#include "graft/questions.h"
 #include "graft/surgeon.h"
 #include "ir/symbolic.h"
-#include "recognition/tracing.h"
 #include "rewrite/build.h"
 
 namespace graft::surgeons {

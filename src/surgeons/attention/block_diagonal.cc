@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/analysis.h"
+#include "graft/questions.h"
 #include "graft/surgeon.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
-#include "recognition/tracing.h"
 #include "rewrite/build.h"
 #include "surgeons/attention/packed_attention.h"
 #include "tensor/numbers.h"

@@ -36,92 +36,58 @@ Outcome to_packed(Match& m, Edit& edit) {
 }
 
 // One pass attends within one sequence, and appends the result to those of the passes before.
-Graph* loop_body(Rewriter& rewriter, Node& loop, const std::vector<Value*>& operands,
-                 Attributes attributes, DType dtype) {
-  Graph& body = *rewriter.model().make_graph(loop.graph().opsets(), &loop);
-  body.name = "sequence";
-  const auto name = [&](std::string_view role) {
-    return rewriter.unique_name(text("{}/{}", label(loop), role));
-  };
-  const auto input = [&](std::string_view role, Type type) {
-    Value* value = body.make_value(name(role));
-    value->declared = {std::move(type)};
-    body.insert_input(body.inputs().size(), value);
-    return value;
-  };
-  const auto op = [&](OpId id, const std::vector<Value*>& inputs, Attributes given = {}) {
-    return insert_node(body.sink(), id, inputs, name(id.type), std::move(given));
-  };
-  Value* index = input("index", {DType::int64, Shape()});
-  Value* go_on = input("go_on", {DType::boolean, Shape()});
-  Value* so_far = input("so_far", {dtype, Shape(3, Dim::blank())});
+void fill_loop_body(Edit::Subgraph body, const Node& old, const Inputs& operands, DType dtype) {
+  const Type flag = {DType::boolean, Shape()}, rows = {dtype, Shape(3, Dim::blank())};
+  const Value* index = body.input("index", {DType::int64, Shape()});
+  const Value* go_on = body.input("go_on", flag);
+  const Value* so_far = body.input("so_far", rows);
 
-  Value* one = op("Constant", {}, {{"value", Tensor::from_ints(DType::int64, {1}, {1})}});
-  Value* position = op("Reshape", {index, one});
-  Value* start = op("Gather", {operands[kBoundaries], position});
-  Value* end = op("Gather", {operands[kBoundaries], op("Add", {position, one})});
-  std::vector<Value*> pieces;
+  const Value* one =
+      body.op("Constant", {}, {{"value", Tensor::from_ints(DType::int64, {1}, {1})}});
+  const Value* position = body.op("Reshape", {index, one});
+  const Value* start = body.op("Gather", {operands[kBoundaries], position});
+  const Value* end = body.op("Gather", {operands[kBoundaries], body.op("Add", {position, one})});
+  Inputs pieces;
   for (size_t slot = 0; slot < kBoundaries; ++slot)
-    pieces.push_back(op("Slice", {operands[slot], start, end, one}));
-  Value* attended = op(mha::kOp, pieces, std::move(attributes));
-  body.add_output(op("Identity", {go_on}), go_on->declared);
-  body.add_output(op("Concat", {so_far, attended}, {{"axis", int64_t{1}}}), so_far->declared);
-  return &body;
+    pieces.push_back(body.op("Slice", {operands[slot], start, end, one}));
+  const Value* attended = body.op(mha::kOp, pieces, old.attributes);
+  body.output(go_on, flag);
+  body.output(body.op("Concat", {so_far, attended}, {{"axis", int64_t{1}}}), rows);
 }
 
-// An edit stages no graphs, so it leaves a placeholder over [batch, tokens, heads * size].
-Outcome stage_around_loop(Match& m, Edit& edit, const Value*& result) {
+Outcome to_loop(Match& m, Edit& edit) {
   const Node& old = m.root();
   GRAFT_TRY(prove_placeholder(m));
   if (m.opset() < 11) return m.decline("opset", "the loop needs opset 11");
-  Inputs inputs;
+  Inputs operands;
   for (size_t slot = 0; slot < kBoundaries; ++slot)
-    inputs.push_back(
+    operands.push_back(
         build::reshape(edit, build::transpose(edit, old.input(slot), {0, 2, 1, 3}), {0, 0, -1}));
-  inputs.push_back(build::cast(edit, old.input(kBoundaries), DType::int64));
-  inputs.push_back(
-      edit.op("Sub", {edit.op("Size", {inputs.back()}), edit.scalar(DType::int64, 1)}));
-  inputs.push_back(build::slice(edit, inputs[2], 1, 0, 0));
-  result = edit.node(kPlaceholder, inputs, {}, {true}).output();
+  operands.push_back(build::cast(edit, old.input(kBoundaries), DType::int64));
+  const Value* sequences =
+      edit.op("Sub", {edit.op("Size", {operands.back()}), edit.scalar(DType::int64, 1)});
+  const Value* no_rows = build::slice(edit, operands[2], 1, 0, 0);
+  const Node& loop = edit.node("Loop", {sequences, nullptr, no_rows}, {}, {true});
+  fill_loop_body(edit.subgraph(loop, "body", "sequence"), old, operands, m.dtype(old.input(0)));
   return edit.replace(old.output(),
-                      build::reshape(edit, result, {0, 0, old.int_or("num_heads", 0), -1}));
+                      build::reshape(edit, loop.output(), {0, 0, old.int_or("num_heads", 0), -1}));
 }
 
-void to_loop(Rewriter& rewriter, const Node& old) {
-  const Value* result = nullptr;
-  const DType dtype = rewriter.analysis().dtype(old.input(0));
-  if (!rewriter.rewrite(old,
-                        [&](Match& m, Edit& edit) { return stage_around_loop(m, edit, result); }) ||
-      result->uses().empty())
-    return;
-  Node& reader = *result->uses().front().node;
-  Value& stand_in = *reader.input(0);
-  const std::vector<Value*> inputs = reads_of(*stand_in.producer());
-  Value* joined = insert_node(reader, "Loop", {inputs[4], nullptr, inputs[5]}, stand_in.name);
-  Node& loop = *joined->producer();
-  loop.attributes.push_back({"body", loop_body(rewriter, loop, inputs, old.attributes, dtype)});
-  redirect_uses(stand_in, *joined);
-  erase_unused({&stand_in});
-  if (Opsets& opsets = rewriter.model().opsets; opsets.version(kMicrosoftDomain) == 0)
-    opsets.imports.push_back({std::string(kMicrosoftDomain), 1});
-}
-
-void replace_placeholders(Rewriter& rewriter, void (*replace)(Rewriter&, const Node&)) {
-  Model& model = rewriter.model();
-  bool found = false;
-  for (Graph* graph : graphs_under(model.graph())) {
-    for (const Node* node : graph->nodes()) {
-      if (!node->is(kPlaceholder) || !node->is_linked()) continue;
-      replace(rewriter, *node);
-      found = true;
-    }
-  }
-  if (!found) return;
+void replace_placeholders(Rewriter& rewriter, const Rewrite& rewrite) {
+  const Model& model = rewriter.model();
+  bool replaced = false;
+  for (const Graph* graph : graphs_under(model.graph()))
+    for (const Node* node : graph->nodes())
+      if (node->is(kPlaceholder) && node->is_linked() && rewriter.rewrite(*node, rewrite))
+        replaced = true;
+  if (!replaced) return;
   for (const Graph* graph : all_graphs(model))
     for (const Node* node : graph->nodes())
       if (node->domain == kPlaceholder.domain) return;
-  std::erase_if(model.opsets.imports,
-                [](const Opsets::Import& import) { return import.domain == kPlaceholder.domain; });
+  restructure_model(rewriter, [](Edit& edit) {
+    edit.remove_import(std::string(kPlaceholder.domain));
+    edit.count_as(0);
+  });
 }
 
 }  // namespace
@@ -139,11 +105,7 @@ Surgeon packed_attention_to_packed_mha() {
   return {.name = "PackedAttentionToPackedMHA",
           .summary = "Turns custom::PackedAttention into PackedMultiHeadAttention.",
           .declines = {"malformed", "unproven"},
-          .run = [](Rewriter& rewriter) {
-            replace_placeholders(rewriter, [](Rewriter& each, const Node& node) {
-              std::ignore = each.rewrite(node, to_packed);
-            });
-          }};
+          .run = [](Rewriter& rewriter) { replace_placeholders(rewriter, to_packed); }};
 }
 
 }  // namespace graft::surgeons

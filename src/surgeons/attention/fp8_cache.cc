@@ -12,16 +12,15 @@ namespace graft::surgeons {
 namespace {
 
 constexpr DType kFp8 = DType::float8e4m3fn;
-constexpr int64_t kFirstIrWithFp8 = 9;
 constexpr std::array kSides = {"key", "value"};
 constexpr std::array kQuantTypes = {"k_quant_type", "v_quant_type"};
 
 struct Layer {
-  Node* node;
+  const Node* node;
   std::array<float, 2> scales = {1, 1};
 
-  Value* past(size_t side) const { return node->input(gqa::kPastKey + side); }
-  Value* present(size_t side) const { return node->output(1 + side); }
+  const Value* past(size_t side) const { return node->input(gqa::kPastKey + side); }
+  const Value* present(size_t side) const { return node->output(1 + side); }
   Tensor scale(size_t side) const {
     return Tensor::from_reals(DType::float32, {1}, {scales[side]});
   }
@@ -51,12 +50,12 @@ std::optional<int64_t> layer_number(std::string_view name) {
 }
 
 // A runtime takes one dtype for all caches, so one that cannot be converted stops them all.
-std::vector<Layer> find_layers(Graph& main) {
+std::vector<Layer> find_layers(const Graph& main) {
   constexpr size_t kStandardPastKey = 4;
   constexpr const char* kHint = "run AttentionToGroupQueryAttention(padding=right) first";
   std::vector<Layer> layers;
-  for (Graph* graph : graphs_under(main)) {
-    for (Node* node : graph->nodes()) {
+  for (const Graph* graph : graphs_under(main)) {
+    for (const Node* node : graph->nodes()) {
       if (node->is(gqa::kOp) && node->input(gqa::kPastKey) && node->input(gqa::kPastValue)) {
         if (graph != &main) refuse(*node, "it is in a nested graph");
         layers.push_back({node});
@@ -112,7 +111,7 @@ void require_private_cache(const Layer& layer, size_t side) {
   if (!is_empty && (!past->is_input() || past->initializer()))
     refuse(node, text("{} is neither a plain model input nor an empty initializer", past));
   const auto describe = [](const Node& reader) {
-    return &reader == &reader.graph().sink() ? "a graph output" : text("read by {}", reader);
+    return is_sink(reader) ? "a graph output" : text("read by {}", reader);
   };
   for (const auto& [reader, slot] : past->uses()) {
     const bool as_cache =
@@ -122,8 +121,7 @@ void require_private_cache(const Layer& layer, size_t side) {
   }
   if (const Value* present = layer.present(side))
     for (const Use& use : present->uses())
-      if (use.node != &node.graph().sink())
-        refuse(node, text("{} is {}", present, describe(*use.node)));
+      if (!is_sink(*use.node)) refuse(node, text("{} is {}", present, describe(*use.node)));
 }
 
 void require_convertible(Analysis& analysis, const Layer& layer) {
@@ -141,45 +139,32 @@ void require_convertible(Analysis& analysis, const Layer& layer) {
   }
 }
 
-void set_attribute(Node& node, const std::string& name, AttributeValue value) {
-  std::erase_if(node.attributes, [&](const Attribute& old) { return old.name == name; });
-  node.attributes.push_back({name, std::move(value)});
-}
+using ValuesByName = std::unordered_map<std::string, const Value*>;
 
-void convert(const Layer& layer, std::unordered_map<std::string, Value*>& named) {
-  Graph& graph = layer.node->graph();
+void convert(Edit& edit, const Layer& layer, ValuesByName& named) {
+  Inputs inputs = layer.node->inputs();
+  inputs.resize(std::max<size_t>(inputs.size(), gqa::kKeyScale + kSides.size()));
+  Attributes changes;
   for (size_t side = 0; side < kSides.size(); ++side) {
-    for (Value* cache : {layer.past(side), layer.present(side)}) {
-      if (!cache) continue;
-      for (Type* type : declarations_of(*cache)) type->dtype = kFp8;
-      if (const Tensor* empty = cache->initializer())
-        graph.set_initializer(cache, Tensor::zeros(kFp8, empty->shape()));
-    }
-    Value*& scale = named[layer.scale_name(side)];
-    if (!scale) {
-      scale = graph.make_value(layer.scale_name(side));
-      graph.set_initializer(scale, layer.scale(side));
-    }
-    layer.node->set_input(gqa::kKeyScale + side, scale);
-    set_attribute(*layer.node, kQuantTypes[side], std::string("PER_TENSOR"));
+    const Value* past = layer.past(side);
+    inputs[gqa::kPastKey + side] =
+        past->initializer()
+            ? edit.set_initializer(past, Tensor::zeros(kFp8, past->initializer()->shape()))
+            : edit.retype(past, kFp8);
+    const Value*& scale = named[layer.scale_name(side)];
+    if (!scale) scale = edit.initializer(layer.scale_name(side), layer.scale(side));
+    inputs[gqa::kKeyScale + side] = scale;
+    changes.push_back({kQuantTypes[side], std::string("PER_TENSOR")});
   }
-  set_attribute(*layer.node, "kv_cache_bit_width", int64_t{8});
+  changes.push_back({"kv_cache_bit_width", int64_t{8}});
+  edit.amend(*layer.node, inputs, changes);
+  for (size_t side = 0; side < kSides.size(); ++side)
+    if (layer.present(side)) edit.retype(layer.present(side), kFp8);
 }
 
-void quantize_caches(Rewriter& rewriter) {
-  if (!rewriter.provider().empty() && rewriter.provider() != "cuda")
-    throw Error(text("only the cuda provider has an FP8 cache, not {}", rewriter.provider()));
-  Model& model = rewriter.model();
-  Analysis& analysis = rewriter.analysis();
-  std::vector<Layer> layers = find_layers(model.graph());
-  const auto* source = rewriter.options().find<std::string>("scales");
-  const CacheScales scales = source ? read_cache_scales(*source) : CacheScales();
-  if (!scales.empty()) assign_scales(scales, layers);
-  std::erase_if(layers,
-                [&](const Layer& layer) { return is_converted(analysis, layer, !scales.empty()); });
-  if (layers.empty()) return;
-
-  auto named = values_by_name(model.graph());
+void convert_all(Edit& edit, const std::vector<Layer>& layers) {
+  Analysis& analysis = edit.analysis();
+  ValuesByName named = values_by_name(edit.graph());
   for (const Layer& layer : layers) {
     require_convertible(analysis, layer);
     for (size_t side = 0; side < kSides.size(); ++side)
@@ -187,15 +172,26 @@ void quantize_caches(Rewriter& rewriter) {
           taken != named.end() && !holds(analysis, taken->second, layer.scale(side)))
         refuse(*layer.node, text("the name {} already holds something else", taken->second));
   }
-  rewriter.remark({Fidelity::approximate, "fp8-cache",
-                   "cached keys and values keep 4 significant bits, and saturate at 448 times "
-                   "their scale",
-                   layers.size()});
-  require_of_callers(rewriter, "callers feed and receive the caches as float8e4m3fn, on CUDA");
-  for (const Layer& layer : layers) convert(layer, named);
-  sort_topologically(model.graph());  // A scale that was already there may be a later node.
-  model.ir_version = std::max(model.ir_version, kFirstIrWithFp8);
-  rewriter.changed(layers.size());
+  edit.remark({Fidelity::approximate, "fp8-cache",
+               "cached keys and values keep 4 significant bits, and saturate at 448 times "
+               "their scale",
+               layers.size()});
+  require_of_callers(edit, "callers feed and receive the caches as float8e4m3fn, on CUDA");
+  for (const Layer& layer : layers) convert(edit, layer, named);
+  edit.count_as(layers.size());
+}
+
+void quantize_caches(Rewriter& rewriter) {
+  if (!rewriter.provider().empty() && rewriter.provider() != "cuda")
+    throw Error(text("only the cuda provider has an FP8 cache, not {}", rewriter.provider()));
+  Analysis& analysis = rewriter.analysis();
+  std::vector<Layer> layers = find_layers(rewriter.model().graph());
+  const auto* source = rewriter.options().find<std::string>("scales");
+  const CacheScales scales = source ? read_cache_scales(*source) : CacheScales();
+  if (!scales.empty()) assign_scales(scales, layers);
+  std::erase_if(layers,
+                [&](const Layer& layer) { return is_converted(analysis, layer, !scales.empty()); });
+  if (!layers.empty()) edit_model(rewriter, [&](Edit& edit) { convert_all(edit, layers); });
 }
 
 }  // namespace

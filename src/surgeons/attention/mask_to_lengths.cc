@@ -1,15 +1,18 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "analysis/analysis.h"
+#include "graft/questions.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
 #include "ops/runtime_ops.h"
-#include "recognition/tracing.h"
 #include "rewrite/build.h"
 #include "rewrite/interface.h"
 
 namespace graft::surgeons {
 namespace {
+
+using Layers = std::vector<const Node*>;
 
 constexpr std::string_view kMask = "attention_mask";
 constexpr std::string_view kTotal = "total_seq_len";
@@ -60,14 +63,14 @@ std::string_view meaning_of_total(Analysis& analysis, const Value* value, const 
 bool is_attention(const Node& node) { return node.op_type.ends_with("Attention"); }
 
 // No dead code is left, so whatever the mask reaches other than through the lengths needs it.
-void require_mask_serves_only(const Value* mask, const std::vector<Node*>& layers) {
+void require_mask_serves_only(const Value* mask, const Layers& layers) {
   std::unordered_set<const Value*> seen;
   for (const Node* layer : layers)
     seen.insert({layer->input(gqa::kLastKeyIndex), layer->input(gqa::kTotalLength)});
   Inputs reached = {mask};
   for (size_t i = 0; i < reached.size(); ++i) {
     for (const auto& [reader, slot] : reached[i]->uses()) {
-      const bool is_output = reader == &reader->graph().sink();
+      const bool is_output = is_sink(*reader);
       if (is_output || is_attention(*reader))
         throw Error(text("{} cannot be removed: it reaches {}", mask,
                          is_output ? text("the output {}", reached[i])
@@ -82,7 +85,7 @@ void require_mask_serves_only(const Value* mask, const std::vector<Node*>& layer
 
 // Returns the meaning of the total, which all layers must agree on.
 std::string_view require_lengths_of_mask(Analysis& analysis, const Value* mask,
-                                         const std::vector<Node*>& layers) {
+                                         const Layers& layers) {
   const Shape* shape = analysis.shape(mask);
   if (!shape || shape->size() != 2)
     throw Error(text("{} must be [batch, positions], and is {}", mask, analysis.type(mask)));
@@ -102,59 +105,29 @@ std::string_view require_lengths_of_mask(Analysis& analysis, const Value* mask,
   return meaning;
 }
 
-Value* add_input(Graph& graph, size_t position, std::string_view name, Shape shape) {
-  Value* input = graph.make_value(std::string(name));
-  input->declared.type = {DType::int32, std::move(shape)};
-  graph.insert_input(position, input);
-  return input;
+Layers layers_that_compute_lengths(const Graph& graph) {
+  Layers layers;
+  const auto is_computed = [](const Value* value) { return value && !value->is_input(); };
+  for (const Graph* nested : graphs_under(graph))
+    for (const Node* node : nested->nodes())
+      if (node->is(gqa::kOp) && is_computed(node->input(gqa::kLastKeyIndex)) &&
+          is_computed(node->input(gqa::kTotalLength)))
+        layers.push_back(node);
+  return layers;
 }
 
-// The kernel takes the input in the shape that it has; other readers get the shape that they had.
-void hand_over(Rewriter& rewriter, const std::vector<Node*>& layers, size_t slot, Value* input) {
-  std::vector<Value*> replaced;
-  for (Node* layer : layers) {
-    replaced.push_back(layer->input(slot));
-    layer->set_input(slot, input);
-  }
-  for (const Value* old : replaced) {
-    if (old->uses().empty() || !old->producer()) continue;
-    rewrite_or_fail(rewriter, *old->producer(), [&](Match& m, Edit& edit) {
-      GRAFT_TRY(m.prove_shape(old, "[...]"));
-      Ints sizes;
-      for (const Dim& size : *m.shape(old)) sizes.push_back(size == 1 ? 1 : -1);
-      return edit.replace(old, build::reshape(edit, input, sizes));
-    });
-  }
-  erase_unused(std::move(replaced));
-}
+/// Each length that was computed, with the input that now holds it.
+using Successors = std::vector<std::pair<const Value*, const Value*>>;
 
-void take_lengths_from_callers(Rewriter& rewriter) {
-  Graph& graph = rewriter.model().graph();
-  const auto find_layers = [&] {
-    std::vector<Node*> layers;
-    const auto is_computed = [](const Value* value) { return value && !value->is_input(); };
-    for (Graph* nested : graphs_under(graph))
-      for (Node* node : nested->nodes())
-        if (node->is(gqa::kOp) && is_computed(node->input(gqa::kLastKeyIndex)) &&
-            is_computed(node->input(gqa::kTotalLength)))
-          layers.push_back(node);
-    return layers;
-  };
-  if (find_layers().empty()) return;
-  Value* mask = find_input(graph, kMask);
-  if (!mask) throw Error(text("the model has no input {} to replace by lengths", quote(kMask)));
-
-  sweep_dead_code(rewriter.model());
-  const std::vector<Node*> layers = find_layers();
-  if (layers.empty()) return rewriter.changed();
+Successors feed_lengths(Edit& edit, const Value* mask, const Layers& layers) {
+  Analysis& analysis = edit.analysis();
   require_mask_serves_only(mask, layers);
-  Analysis& analysis = rewriter.analysis();
   const std::string_view total_meaning = require_lengths_of_mask(analysis, mask, layers);
-  const auto taken = values_by_name(graph);
+  const auto taken = values_by_name(edit.graph());
   for (const std::string_view name : {kTotal, kLastIndex})
     if (taken.contains(std::string(name)))
       throw Error(text("the model already has a value named {}", quote(name)));
-  require_of_callers(rewriter,
+  require_of_callers(edit,
                      text("in place of {}, callers feed {}, {}, and {}, each row's number of past "
                           "and new tokens minus one",
                           kMask, kTotal, total_meaning, kLastIndex));
@@ -162,11 +135,53 @@ void take_lengths_from_callers(Rewriter& rewriter) {
   const Shape* query = analysis.shape(layers.front()->input(gqa::kQuery));
   const bool fixed = query && !query->empty() && query->front().value();
   const Dim batch = fixed ? query->front() : mask->declared.type.shape->front();
-  hand_over(rewriter, layers, gqa::kTotalLength, add_input(graph, 0, kTotal, {}));
-  hand_over(rewriter, layers, gqa::kLastKeyIndex, add_input(graph, 1, kLastIndex, {batch, 1}));
-  graph.remove_input(mask);
-  Graph::remove_initializer(mask);
-  rewriter.changed(layers.size());
+  const Value* total = edit.add_input(0, std::string(kTotal), {DType::int32, Shape()});
+  const Value* last = edit.add_input(1, std::string(kLastIndex), {DType::int32, Shape{batch, 1}});
+  Successors successors;
+  for (const Node* layer : layers) {
+    Inputs inputs = layer->inputs();
+    successors.emplace_back(std::exchange(inputs[gqa::kTotalLength], total), total);
+    successors.emplace_back(std::exchange(inputs[gqa::kLastKeyIndex], last), last);
+    edit.amend(*layer, inputs);
+  }
+  edit.count_as(layers.size());
+  return successors;
+}
+
+// The kernel takes the input in the shape that it has; other readers get the shape that they had.
+void serve_other_readers(Rewriter& rewriter, const Value* old, const Value* input) {
+  if (old->uses().empty() || !old->producer()) return;
+  rewrite_or_fail(rewriter, *old->producer(), [&](Match& m, Edit& edit) {
+    GRAFT_TRY(m.prove_shape(old, "[...]"));
+    Ints sizes;
+    for (const Dim& size : *m.shape(old)) sizes.push_back(size == 1 ? 1 : -1);
+    return edit.replace(old, build::reshape(edit, input, sizes));
+  });
+}
+
+void take_lengths_from_callers(Rewriter& rewriter) {
+  const Graph& graph = rewriter.model().graph();
+  if (layers_that_compute_lengths(graph).empty()) return;
+  const Value* mask = find_input(graph, kMask);
+  if (!mask) throw Error(text("the model has no input {} to replace by lengths", quote(kMask)));
+
+  const bool is_understood = edit_model(rewriter, [&](Edit& edit) {
+    discard_dead_code(edit, graph);
+    edit.count_as(0);
+  });
+  if (!is_understood) return;
+  const Layers layers = layers_that_compute_lengths(graph);
+  Successors successors;
+  edit_model(rewriter, [&](Edit& edit) {
+    if (layers.empty()) return edit.count_as(1);  // They were all dead code.
+    successors = feed_lengths(edit, mask, layers);
+  });
+  if (successors.empty()) return;
+  for (const auto& [old, input] : successors) serve_other_readers(rewriter, old, input);
+  edit_model(rewriter, [&](Edit& edit) {
+    edit.remove_input(mask);
+    edit.count_as(0);
+  });
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <array>
 
-#include "graft/surgeon.h"
 #include "ir/walk.h"
+#include "rewrite/interface.h"
 #include "tensor/computed.h"
 #include "tensor/numbers.h"
 #include "tensor/storage.h"
@@ -20,18 +20,32 @@ bool is_read_as_a_mask(const Value* value) {
 
 class Raiser {
  public:
-  explicit Raiser(Rewriter& rewriter)
-      : rewriter_(rewriter),
-        threshold_(rewriter.options().get<double>("threshold")),
-        replacement_(round_to(DType::float32, rewriter.options().get<double>("replacement"))) {}
+  Raiser(Edit& edit, const Options& options)
+      : edit_(edit),
+        threshold_(options.get<double>("threshold")),
+        replacement_(round_to(DType::float32, options.get<double>("replacement"))) {}
 
+  void raise(const Value* value) {
+    if (const auto tensor = value->initializer() ? raised(*value->initializer()) : std::nullopt)
+      edit_.set_initializer(value, *tensor);
+    if (!produced_by(value, "Constant") && !produced_by(value, "ConstantOfShape")) return;
+    const Node& node = *value->producer();
+    const size_t before = count_;
+    Attributes attributes = node.attributes;
+    for (Attribute& attribute : attributes) raise(attribute.value);
+    if (count_ != before) edit_.amend(node, node.inputs(), attributes);
+  }
+
+  size_t count() const { return count_; }
+
+ private:
   // Null if nothing changes.
   std::optional<Tensor> raised(const Tensor& tensor) {
     if (tensor.dtype() != DType::float32 || !is_readable(tensor) || !has_low_entry(tensor))
       return std::nullopt;
-    rewriter_.remark({Fidelity::approximate, "mask-value",
-                      text("constants below {:g} are now {:g}", threshold_, replacement_)});
-    rewriter_.changed();
+    edit_.approximate("mask-value",
+                      text("constants below {:g} are now {:g}", threshold_, replacement_));
+    ++count_;
     return computed(
         DType::float32, tensor.shape(), 1, text("raised {} {}", threshold_, replacement_), {tensor},
         [tensor, below = threshold_, to = replacement_](int64_t first, int64_t count) {
@@ -51,7 +65,6 @@ class Raiser {
     }
   }
 
- private:
   void raise(float& number) {
     if (raised(Tensor::from_reals(DType::float32, {}, {number})))
       number = static_cast<float>(replacement_);
@@ -65,23 +78,20 @@ class Raiser {
     return false;
   }
 
-  Rewriter& rewriter_;
+  Edit& edit_;
   double threshold_;
   double replacement_;
+  size_t count_ = 0;
 };
 
 void replace_mask_values(Rewriter& rewriter) {
-  Raiser raiser(rewriter);
-  for (Graph* graph : graphs_under(rewriter.model().graph())) {
-    for (Value* value : values_of(*graph)) {
-      if (!is_read_as_a_mask(value)) continue;
-      if (const auto tensor =
-              value->initializer() ? raiser.raised(*value->initializer()) : std::nullopt)
-        graph->set_initializer(value, *tensor);
-      if (produced_by(value, "Constant") || produced_by(value, "ConstantOfShape"))
-        for (Attribute& attribute : value->producer()->attributes) raiser.raise(attribute.value);
-    }
-  }
+  edit_model(rewriter, [&](Edit& edit) {
+    Raiser raiser(edit, rewriter.options());
+    for (const Graph* graph : graphs_under(edit.graph()))
+      for (const Value* value : values_of(*graph))
+        if (is_read_as_a_mask(value)) raiser.raise(value);
+    edit.count_as(raiser.count());
+  });
 }
 
 }  // namespace

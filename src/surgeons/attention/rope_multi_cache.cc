@@ -46,7 +46,7 @@ std::optional<bool> holds_when_long(Analysis& analysis, const Value* condition) 
   return greater == limit_is_second;
 }
 
-Outcome fix_tables(Rewriter& rewriter, Node& choice) {
+Outcome fix_tables(Rewriter& rewriter, const Node& choice, Edit& edit) {
   Analysis& analysis = rewriter.analysis();
   const std::optional<Tables> if_true = tables_of(analysis, choice, "then_branch");
   const std::optional<Tables> if_false = tables_of(analysis, choice, "else_branch");
@@ -60,34 +60,29 @@ Outcome fix_tables(Rewriter& rewriter, Node& choice) {
         "unproven", "the tables are equally long, and the condition is no limit on a length");
 
   const bool large = rewriter.options().get<bool>("use_large_cache");
-  rewriter.remark({Fidelity::assumes, "one-rope-table",
-                   text("every sequence is {} enough for the model to pick its {} RoPE tables",
-                        large ? "long" : "short", large ? "large" : "small")});
-  const Tables& kept = large == *true_is_large ? *if_true : *if_false;
+  edit.insist();
+  edit.assume("one-rope-table",
+              text("every sequence is {} enough for the model to pick its {} RoPE tables",
+                   large ? "long" : "short", large ? "large" : "small"));
+  const bool condition = large == *true_is_large;
+  const Shape* shape = analysis.shape(choice.input(0));
+  edit.suppose(
+      choice.input(0),
+      Tensor::from_ints(DType::boolean, Ints(shape ? shape->size() : 0, 1), {condition ? 1 : 0}));
+  const Tables& kept = condition ? *if_true : *if_false;
   for (size_t slot = 0; slot < kept.size(); ++slot) {
-    Value& old = *choice.output(slot);
-    Value* table =
-        choice.graph().make_value(rewriter.unique_name(text("{}_cache_single", role_of(&old))));
-    choice.graph().set_initializer(table, kept[slot]->reshaped(kept[slot]->shape()));
-    redirect_uses(old, *table);
+    const Value* old = choice.output(slot);
+    const std::string name = rewriter.unique_name(text("{}_cache_single", role_of(old)));
+    GRAFT_TRY(edit.replace(old, edit.initializer(name, kept[slot]->reshaped(kept[slot]->shape()))));
   }
-  erase_unused({choice.output(0)});
   return Outcome::ok();
 }
 
-void keep_one_cache(Rewriter& rewriter) {
-  size_t fixed = 0;
-  for (Node* node : rewriter.model().graph().nodes()) {
-    if (!node->is("If") || node->output_count() != 2 || role_of(node->output(0)).empty() ||
-        role_of(node->output(1)).empty())
-      continue;
-    if (const Outcome outcome = fix_tables(rewriter, *node)) {
-      ++fixed;
-    } else {
-      rewriter.decline(*node, outcome);
-    }
-  }
-  rewriter.changed(fixed);
+void keep_one_cache(Rewriter& rewriter, const Node& choice) {
+  if (&choice.graph() == &rewriter.model().graph() && choice.output_count() == 2 &&
+      !role_of(choice.output(0)).empty() && !role_of(choice.output(1)).empty())
+    std::ignore = rewriter.rewrite(
+        choice, [&](Match&, Edit& edit) { return fix_tables(rewriter, choice, edit); });
 }
 
 }  // namespace
@@ -98,7 +93,7 @@ Surgeon remove_rope_multi_cache() {
           .options = {{"use_large_cache", OptionType::boolean, "false",
                        "Keep the tables for long sequences, not those for short ones."}},
           .declines = {"not-constant", "unproven"},
-          .run = keep_one_cache};
+          .run = Surgeon::visiting({{{"If"}, keep_one_cache}})};
 }
 
 }  // namespace graft::surgeons

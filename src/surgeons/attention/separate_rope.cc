@@ -25,18 +25,15 @@ const Value* positions_from_lengths(Edit& edit, const Node& attention) {
 
 // Looked for once, since a model has two inputs for each layer.
 struct PositionInput {
-  std::optional<const Value*> value;
+  const Value* value;
 };
 
 const Value* position_input(Match& m) {
   if (is_in_function(m.root().graph())) return nullptr;
-  std::optional<const Value*>& known = m.analysis().cached<PositionInput>().value;
-  if (!known) {
-    const std::vector<Value*>& inputs = m.analysis().model().graph().inputs();
-    const auto found = std::ranges::find(inputs, "position_ids", &Value::name);
-    known = found == inputs.end() ? nullptr : *found;
-  }
-  const Value* input = *known;
+  const auto find = [&] {
+    return PositionInput{find_input(m.analysis().model().graph(), "position_ids")};
+  };
+  const Value* input = m.analysis().cached(find).value;
   return input && m.dtype(input) == DType::int64 && m.prove_shape(input, "[B, S]") ? input
                                                                                    : nullptr;
 }

@@ -1,6 +1,5 @@
 #include "graft/surgeon.h"
 #include "ops/runtime_ops.h"
-#include "rewrite/sweep.h"
 
 namespace graft::surgeons {
 namespace {
@@ -18,12 +17,10 @@ Outcome drop_outputs(Match& m, Edit& edit) {
                                      {true, false, false, old.output(3) != nullptr}));
 }
 
-void drop_cache_outputs(Rewriter& rewriter) {
-  for_each_node(rewriter, [&](const Node& node) {
-    if (node.is(gqa::kOp) && node.input(gqa::kKey) &&
-        node.input(gqa::kKey) == node.input(gqa::kValue) && (node.output(1) || node.output(2)))
-      std::ignore = rewriter.rewrite(node, drop_outputs);
-  });
+void drop_cache_outputs(Rewriter& rewriter, const Node& node) {
+  if (node.input(gqa::kKey) && node.input(gqa::kKey) == node.input(gqa::kValue) &&
+      (node.output(1) || node.output(2)))
+    std::ignore = rewriter.rewrite(node, drop_outputs);
 }
 
 }  // namespace
@@ -39,7 +36,7 @@ Surgeon remove_unused_gqa_cache_outputs() {
                        "Only nodes of this type are changed.",
                        {"float16", "float32", "bfloat16"}}},
           .declines = {"shape-mismatch", "unproven"},
-          .run = drop_cache_outputs};
+          .run = Surgeon::visiting({{{gqa::kOp}, drop_cache_outputs}})};
 }
 
 }  // namespace graft::surgeons

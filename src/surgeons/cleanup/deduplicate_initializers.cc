@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <span>
 #include <unordered_map>
 
 #include "graft/surgeon.h"
@@ -37,7 +38,7 @@ std::vector<Group> refine(const std::vector<Group>& groups, Fingerprint key) {
   return finer;
 }
 
-size_t deduplicate(Graph& graph) {
+void deduplicate(Rewriter& rewriter, const Graph& graph) {
   std::vector<Group> groups = {graph.initializers()};
   // Inputs and outputs are known to callers by name.
   std::erase_if(groups[0], [](const Value* value) {
@@ -47,20 +48,19 @@ size_t deduplicate(Graph& graph) {
   // Each test costs more than the last, and sees only what that one could not tell apart.
   for (const Fingerprint key : {type_of, sample_of, content_digest}) groups = refine(groups, key);
 
-  size_t merged = 0;
   for (const Group& group : groups) {
-    for (size_t i = 1; i < group.size(); ++i, ++merged) {
-      redirect_uses(*group[i], *group[0]);
-      Graph::remove_initializer(group[i]);
+    for (const Value* duplicate : std::span(group).subspan(1)) {
+      std::ignore = rewriter.restructure(graph.sink(), [&](Match&, Edit& edit) {
+        if (!duplicate->uses().empty()) return edit.replace(duplicate, group[0]);
+        edit.discard(duplicate);
+        return Outcome::ok();
+      });
     }
   }
-  return merged;
 }
 
 void merge_initializers(Rewriter& rewriter) {
-  size_t merged = 0;
-  for (Graph* graph : all_graphs(rewriter.model())) merged += deduplicate(*graph);
-  rewriter.changed(merged);
+  for (const Graph* graph : all_graphs(rewriter.model())) deduplicate(rewriter, *graph);
 }
 
 }  // namespace

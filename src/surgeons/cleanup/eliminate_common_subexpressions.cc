@@ -7,7 +7,7 @@
 #include "ops/operators.h"
 #include "ops/runtime_ops.h"
 #include "ops/schema.h"
-#include "rewrite/sweep.h"
+#include "rewrite/engine.h"
 #include "tensor/storage.h"
 
 namespace graft::surgeons {
@@ -122,7 +122,8 @@ class ValueNumbering {
 
 void merge_nodes(Rewriter& rewriter) {
   ValueNumbering numbering(rewriter);
-  for_each_node(rewriter, [&](const Node& node) { numbering.visit(node); });
+  for (const Node* node : rewritable_nodes(rewriter.model()))
+    if (node->is_linked()) numbering.visit(*node);
 }
 
 }  // namespace

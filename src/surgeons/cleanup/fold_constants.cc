@@ -8,7 +8,6 @@
 #include "ir/walk.h"
 #include "ops/evaluate.h"
 #include "ops/operators.h"
-#include "rewrite/sweep.h"
 #include "surgeons/cleanup/common.h"
 
 namespace graft::surgeons {
@@ -228,19 +227,15 @@ class Fold {
   std::vector<Tensor> results_;
 };
 
-void fold_all(Rewriter& rewriter) {
-  settle(rewriter, [&](const Node& node) {
-    Fold fold(rewriter, node);
-    const bool computed =
-        fold.is_candidate() ? static_cast<bool>(fold.compute()) : fold.compute_chain();
-    return computed && fold.commit();
-  });
-  // A weight's other uses may themselves fold away, so only what stands at the end is reported.
-  for_each_node(rewriter, [&](const Node& node) {
-    Fold fold(rewriter, node);
-    if (!fold.is_candidate()) return;
-    if (const Outcome outcome = fold.compute(); !outcome) rewriter.decline(node, outcome);
-  });
+void fold_node(Rewriter& rewriter, const Node& node) {
+  Fold fold(rewriter, node);
+  if (!fold.is_candidate()) {
+    if (fold.compute_chain()) std::ignore = fold.commit();
+  } else if (const Outcome outcome = fold.compute()) {
+    std::ignore = fold.commit();
+  } else {
+    rewriter.decline(node, outcome);
+  }
 }
 
 void check_size_limit(const OptionValue& value) {
@@ -260,7 +255,7 @@ Surgeon fold_constants() {
                                "Mul or Div are streamed, at any size.",
                        .validate = check_size_limit}},
           .declines = {"not-evaluated", "shared-weight", "too-large", "would-grow"},
-          .run = fold_all};
+          .run = Surgeon::visiting({{{}, fold_node}})};
 }
 
 }  // namespace graft::surgeons

@@ -2,13 +2,13 @@
 #include <set>
 #include <tuple>
 
-#include "graft/surgeon.h"
 #include "ir/walk.h"
+#include "rewrite/interface.h"
 
 namespace graft::surgeons {
 namespace {
 
-size_t erase_uncalled_functions(Model& model) {
+std::vector<const Function*> uncalled_functions(const Model& model) {
   using Key = std::tuple<std::string_view, std::string_view, std::string_view>;
   std::map<Key, const Function*> uncalled;
   for (const auto& function : model.functions)
@@ -28,28 +28,29 @@ size_t erase_uncalled_functions(Model& model) {
       }
     }
   }
-  return std::erase_if(model.functions,
-                       [&](const auto& function) { return !called.contains(function.get()); });
-}
-
-size_t erase_unused_inputs(Graph& graph) {
-  size_t erased = 0;
-  for (Value* input : std::vector(graph.inputs())) {
-    if (!input->uses().empty()) continue;
-    graph.remove_input(input);
-    Graph::remove_initializer(input);
-    ++erased;
-  }
-  return erased;
+  std::vector<const Function*> functions;
+  for (const auto& function : model.functions)
+    if (!called.contains(function.get())) functions.push_back(function.get());
+  return functions;
 }
 
 void erase_dead_code(Rewriter& rewriter) {
-  Model& model = rewriter.model();
-  size_t erased = 0;
-  for (Graph* graph : all_graphs(model)) erased += erase_unused(values_of(*graph));
-  erased += erase_uncalled_functions(model);
-  if (rewriter.options().get<bool>("remove_inputs")) erased += erase_unused_inputs(model.graph());
-  rewriter.changed(erased);
+  const Model& model = rewriter.model();
+  restructure_model(rewriter, [&](Edit& edit) {
+    discard_dead_code(edit, model.graph());
+    for (const auto& function : model.functions) discard_dead_code(edit, *function->body);
+  });
+  // Only now is it known what the remaining nodes call and read.
+  restructure_model(rewriter, [&](Edit& edit) {
+    const std::vector<const Function*> functions = uncalled_functions(model);
+    for (const Function* function : functions) edit.remove_function(*function);
+    Inputs inputs;
+    if (rewriter.options().get<bool>("remove_inputs"))
+      std::ranges::copy_if(model.graph().inputs(), std::back_inserter(inputs),
+                           [](const Value* input) { return input->uses().empty(); });
+    for (const Value* input : inputs) edit.remove_input(input);
+    edit.count_as(functions.size() + inputs.size());
+  });
 }
 
 }  // namespace

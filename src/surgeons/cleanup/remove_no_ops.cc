@@ -7,7 +7,6 @@
 #include "ir/walk.h"
 #include "ops/operators.h"
 #include "rewrite/build.h"
-#include "rewrite/sweep.h"
 #include "surgeons/cleanup/common.h"
 #include "tensor/numbers.h"
 #include "tensor/widening.h"
@@ -185,17 +184,13 @@ bool simplify(Rewriter& rewriter, const Node& node) {
   return node.is("Reshape") && merge_reshapes(rewriter, node);
 }
 
-void remove_all_no_ops(Rewriter& rewriter) {
-  settle(rewriter, [&](const Node& node) { return simplify(rewriter, node); });
-}
-
 }  // namespace
 
 Surgeon remove_no_ops() {
   return {.name = "RemoveNoOps",
           .summary =
               "Removes the nodes that change nothing, and merges chains of Reshape or Transpose.",
-          .run = remove_all_no_ops};
+          .run = Surgeon::visiting({{{}, simplify}})};
 }
 
 }  // namespace graft::surgeons

@@ -8,7 +8,7 @@
 #include "ir/symbolic.h"
 #include "ir/walk.h"
 #include "rewrite/build.h"
-#include "rewrite/sweep.h"
+#include "rewrite/engine.h"
 #include "surgeons/cleanup/common.h"
 
 namespace graft::surgeons {
@@ -120,7 +120,7 @@ class Detours {
         rank = std::min(rank, shape.size());
       }
     }
-    for_each_node(rewriter, [&](const Node& node) { visit(node); });
+    for (const Node* node : rewritable_nodes(rewriter.model())) visit(*node);
   }
 
   /// Those that something else reads, in the order of the graph. The others die with them.
@@ -175,7 +175,7 @@ class Detours {
 };
 
 void simplify_all_shapes(Rewriter& rewriter) {
-  settle(rewriter, [&](const Node& node) { return make_constant(rewriter, node); });
+  rewriter.settle({{{}, make_constant}});
   for (const Value* value : Detours(rewriter).ends()) {
     if (value->uses().empty()) continue;
     cleanup::replace(rewriter, value, [&](Edit& edit) {

@@ -8,17 +8,16 @@ namespace graft::surgeons {
 namespace {
 
 // `change` says whether it changed the value's declaration.
-template <class Change>
-void change_each(Rewriter& rewriter, const std::vector<Graph*>& graphs, Change change) {
+template <class Graphs, class Change>
+size_t count_changes(const Graphs& graphs, Change change) {
   size_t count = 0;
-  for (Graph* graph : graphs)
-    for (Value* value : values_of(*graph)) count += change(*value) ? 1U : 0U;
-  rewriter.changed(count);
+  for (const Graph* graph : graphs)
+    for (const Value* value : values_of(*graph)) count += change(*value) ? 1U : 0U;
+  return count;
 }
 
 // A name that the file already gives a size yields only to a number.
-bool complete(Type& declared, const Type& inferred) {
-  const Type before = declared;
+void complete(Type& declared, const Type& inferred) {
   if (declared.dtype == DType::undefined) declared.dtype = inferred.dtype;
   if (!declared.shape) declared.shape = inferred.shape;
   if (inferred.shape && declared.shape->size() == inferred.shape->size()) {
@@ -28,37 +27,51 @@ bool complete(Type& declared, const Type& inferred) {
       if (mentions(size, Symbol::Kind::blank) || (known.value() && !size.value())) size = known;
     }
   }
-  return declared != before;
+}
+
+bool record_inferred(Edit& edit, const Value& value) {
+  const Type inferred = declarable(edit.analysis().type(&value));
+  if (!value.producer() || inferred.dtype == DType::undefined) return false;
+  if (value.is_output() || value.listed_at)
+    return redeclare(edit, value, [&](Type& declared) { complete(declared, inferred); });
+  Type type = value.declared.type;
+  type.dtype = inferred.dtype;
+  complete(type, inferred);
+  edit.declare(&value, std::move(type));
+  return true;
 }
 
 void infer(Rewriter& rewriter) {
-  change_each(rewriter, graphs_under(rewriter.model().graph()), [&](Value& value) {
-    const Type inferred = declarable(rewriter.analysis().type(&value));
-    if (!value.producer() || inferred.dtype == DType::undefined) return false;
-    bool changed = false;
-    if (!value.is_output() && !value.listed_at) {
-      value.listed_at = UINT32_MAX;
-      value.declared.type.dtype = inferred.dtype;
-      changed = true;
-    }
-    for (Type* declared : declarations_of(value)) changed |= complete(*declared, inferred);
-    return changed;
+  edit_model(rewriter, [&](Edit& edit) {
+    edit.count_as(count_changes(graphs_under(edit.graph()),
+                                [&](const Value& value) { return record_inferred(edit, value); }));
   });
 }
 
 void remove_types(Rewriter& rewriter) {
-  for (Graph* graph : all_graphs(rewriter.model()))
-    rewriter.changed(std::exchange(graph->stray_infos, {}).size());
-  change_each(rewriter, all_graphs(rewriter.model()), [](Value& value) {
-    if (!value.is_input()) value.declared = {};
-    return std::exchange(value.listed_at, std::nullopt).has_value();
+  restructure_model(rewriter, [&](Edit& edit) {
+    const std::vector<Graph*> graphs = all_graphs(rewriter.model());
+    size_t count = count_changes(graphs, [&](const Value& value) {
+      edit.undeclare(&value);
+      return value.listed_at.has_value();
+    });
+    for (const Graph* graph : graphs) {
+      edit.drop_stray_infos(*graph);
+      count += graph->stray_infos.size();
+    }
+    edit.count_as(count);
   });
 }
 
 void remove_sizes(Rewriter& rewriter) {
-  change_each(rewriter, all_graphs(rewriter.model()), [](Value& value) {
-    return value.listed_at && !value.is_input() &&
-           std::exchange(value.declared.type.shape, std::nullopt).has_value();
+  restructure_model(rewriter, [&](Edit& edit) {
+    edit.count_as(count_changes(all_graphs(rewriter.model()), [&](const Value& value) {
+      Type type = value.declared.type;
+      if (!value.listed_at || value.is_input() || !std::exchange(type.shape, std::nullopt))
+        return false;
+      edit.declare(&value, std::move(type));
+      return true;
+    }));
   });
 }
 

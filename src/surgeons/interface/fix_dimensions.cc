@@ -1,13 +1,14 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "analysis/analysis.h"
+#include "base/json_text.h"
 #include "base/strings.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
+#include "rewrite/fixed_sizes.h"
 #include "rewrite/interface.h"
 
 namespace graft::surgeons {
@@ -15,8 +16,6 @@ namespace {
 
 using Sizes = std::map<std::string, int64_t>;
 
-// Followed by a dimension's name, it is the metadata key of the size that it was given.
-constexpr std::string_view kRecord = "graft.fixed.";
 constexpr const char* kSyntax = R"(write {"batch": 1, "length": 128} or [batch=1, length=128])";
 
 void add_size(Sizes& sizes, std::string_view name, std::string_view number) {
@@ -31,12 +30,9 @@ void add_size(Sizes& sizes, std::string_view name, std::string_view number) {
 Sizes read_sizes(std::string_view written) {
   Sizes sizes;
   if (written.starts_with('{')) {
-    const auto object = nlohmann::json::parse(written, nullptr, false);
-    if (!object.is_object())
-      throw UsageError(text("{} is not valid JSON", quote(written)), kSyntax);
-    for (const auto& item : object.items())
-      add_size(sizes, item.key(),
-               item.value().is_structured() ? item.value().type_name() : item.value().dump());
+    const auto members = parse_json_members(written);
+    if (!members) throw UsageError(text("{} is not valid JSON", quote(written)), kSyntax);
+    for (const auto& [name, number] : *members) add_size(sizes, name, number);
     return sizes;
   }
   if (written.starts_with('[') && written.ends_with(']'))
@@ -73,31 +69,32 @@ Dim fixed(const Dim& declared, const Sizes& sizes) {
   return result.value() ? result : Dim::named(to_string(result));
 }
 
-template <class Visit>
-void for_each_shape(Model& model, Visit visit) {
-  for (Graph* graph : graphs_under(model.graph()))
-    for (Value* value : values_of(*graph))
-      for (Type* type : declarations_of(*value))
-        if (type->shape) visit(*value, *type->shape);
+Inputs all_values(const Graph& main) {
+  Inputs values;
+  for (const Graph* graph : graphs_under(main))
+    std::ranges::copy(values_of(*graph), std::back_inserter(values));
+  return values;
 }
 
 // Drops the sizes that an earlier run has fixed, and refuses names that the model does not have.
-void keep_pending(Model& model, Sizes& sizes) {
+void keep_pending(const Model& model, Sizes& sizes) {
   std::set<std::string> names;
-  for_each_shape(model, [&](const Value&, const Shape& shape) {
+  const auto note_names = [&](const Shape& shape) {
     for (const Dim& size : shape)
       for (const Dim& spelling : {size, as_expression(size)})
         mentions(spelling, [&](const Symbol& symbol) {
           if (symbol.kind == Symbol::Kind::named) names.insert(symbol.name);
           return false;
         });
-  });
+  };
+  for (const Value* value : all_values(model.graph()))
+    for (const Type* type : declarations_of(*value))
+      if (type->shape) note_names(*type->shape);
   std::erase_if(sizes, [&](const auto& entry) {
     const auto& [name, size] = entry;
     if (names.contains(name)) return false;
     const auto record = std::ranges::find_if(
-        model.metadata,
-        [key = text("{}{}", kRecord, name)](auto& item) { return item.first == key; });
+        model.metadata, [key = fixed_size_key(name)](auto& item) { return item.first == key; });
     if (record == model.metadata.end())
       throw Error(text("the model has no dimension named {}", quote(name)),
                   names.empty() ? "none of its dimensions has a name"
@@ -118,40 +115,50 @@ void warn_of_guess(Rewriter& rewriter, const Value& input, const Dim& before, co
                        quote(symbol->name), &input, after));
 }
 
-void run(Rewriter& rewriter) {
-  Model& model = rewriter.model();
-  Sizes sizes = read_sizes(rewriter.options().get<std::string>("sizes"));
-  keep_pending(model, sizes);
-  if (sizes.empty()) return;
-
-  for (Value* input : model.graph().inputs()) {
-    if (!input->declared.type.shape) continue;
-    for (Dim& size : *input->declared.type.shape) {
+void fix_inputs(Rewriter& rewriter, Edit& edit, const Sizes& sizes) {
+  for (const Value* input : edit.graph().inputs()) {
+    Type type = input->declared.type;
+    if (!type.shape) continue;
+    for (Dim& size : *type.shape) {
       const Dim before = std::exchange(size, fixed(size, sizes));
       warn_of_guess(rewriter, *input, before, size, sizes);
     }
+    edit.declare(input, std::move(type));
   }
-  // What follows from the inputs outranks what the other declarations call it.
-  Analysis analysis(model);
-  for_each_shape(model, [&](const Value& value, Shape& shape) {
-    const Shape* inferred = analysis.shape(&value);
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis].value()) continue;
-      const bool follows =
-          inferred && inferred->size() == shape.size() && (*inferred)[axis].value();
-      shape[axis] = follows ? (*inferred)[axis] : fixed(shape[axis], sizes);
-    }
-  });
-
   std::vector<std::string> settings;
   for (const auto& [name, size] : sizes) {
-    const std::string key = text("{}{}", kRecord, name);
-    std::erase_if(model.metadata, [&](const auto& item) { return item.first == key; });
-    model.metadata.emplace_back(key, std::to_string(size));
+    edit.set_metadata(fixed_size_key(name), std::to_string(size));
     settings.push_back(text("{} = {}", printable(name), size));
   }
-  tell_callers(rewriter, "the model accepts only " + join(settings));
-  rewriter.changed(sizes.size());
+  tell_callers(edit, "the model accepts only " + join(settings));
+  edit.count_as(sizes.size());
+}
+
+// With `infers`, what follows from the inputs outranks what the other declarations call it.
+void fix_the_rest(Edit& edit, const Sizes& sizes, bool infers) {
+  for (const Value* value : all_values(edit.graph())) {
+    redeclare(edit, *value, [&](Type& type) {
+      if (!type.shape) return;
+      Shape& shape = *type.shape;
+      const Shape* inferred = infers ? edit.analysis().shape(value) : nullptr;
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        if (shape[axis].value()) continue;
+        const bool follows =
+            inferred && inferred->size() == shape.size() && (*inferred)[axis].value();
+        shape[axis] = follows ? (*inferred)[axis] : fixed(shape[axis], sizes);
+      }
+    });
+  }
+  edit.count_as(0);
+}
+
+void fix_sizes(Rewriter& rewriter) {
+  Sizes sizes = read_sizes(rewriter.options().get<std::string>("sizes"));
+  keep_pending(rewriter.model(), sizes);
+  if (sizes.empty()) return;
+  restructure_model(rewriter, [&](Edit& edit) { fix_inputs(rewriter, edit, sizes); });
+  if (!edit_model(rewriter, [&](Edit& edit) { fix_the_rest(edit, sizes, true); }))
+    restructure_model(rewriter, [&](Edit& edit) { fix_the_rest(edit, sizes, false); });
 }
 
 }  // namespace
@@ -167,7 +174,7 @@ Surgeon fix_dimensions() {
                    .required = true,
                    .validate =
                        [](const OptionValue& value) { read_sizes(std::get<std::string>(value)); }}},
-      .run = run};
+      .run = fix_sizes};
 }
 
 }  // namespace graft::surgeons

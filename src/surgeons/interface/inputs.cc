@@ -14,19 +14,19 @@ namespace graft::surgeons {
 namespace {
 
 void reorder(Rewriter& rewriter) {
-  Graph& graph = rewriter.model().graph();
   const Ints& permutation = rewriter.options().get<Ints>("permutation");
-  const std::vector<Value*> old = graph.inputs();
+  const std::vector<Value*>& old = rewriter.model().graph().inputs();
   Ints natural(old.size());
   std::iota(natural.begin(), natural.end(), 0);
   if (!std::ranges::is_permutation(permutation, natural))
     throw Error(text("{} is not a permutation of the model's {} inputs", permutation, old.size()));
   if (permutation == natural) return;
-  require_of_callers(rewriter, "callers that feed by position use the new order of inputs");
-  for (Value* input : old) graph.remove_input(input);
-  for (const int64_t from : permutation)
-    graph.insert_input(graph.inputs().size(), old[static_cast<size_t>(from)]);
-  rewriter.changed();
+  restructure_model(rewriter, [&](Edit& edit) {
+    require_of_callers(edit, "callers that feed by position use the new order of inputs");
+    Inputs order;
+    for (const int64_t from : permutation) order.push_back(old[static_cast<size_t>(from)]);
+    edit.reorder_inputs(order);
+  });
 }
 
 using Removed = std::unordered_set<const Value*>;
@@ -46,7 +46,7 @@ std::vector<const Node*> follow_removal(Inputs pending, Removed& removed) {
     pending.pop_back();
     for (const Use& use : value->uses()) {
       const Node& reader = *use.node;
-      if (&reader == &reader.graph().sink())
+      if (is_sink(reader))
         throw Error(text("nothing would be left to compute the output {}", value));
       if (seen.insert(&reader).second) readers.push_back(&reader);
       for (size_t slot = 0; slot < reader.output_count() && reads_only(reader, removed); ++slot)
@@ -72,46 +72,43 @@ Outcome drop_operands(Match& m, Edit& edit, const Removed& removed) {
 }
 
 void remove(Rewriter& rewriter) {
-  Graph& graph = rewriter.model().graph();
-  std::vector<Value*> inputs;
+  const Graph& graph = rewriter.model().graph();
+  Inputs inputs;
   std::vector<std::string> names;
   for (const std::string& name : rewriter.options().get<std::vector<std::string>>("names")) {
-    Value* input = find_input(graph, name);
+    const Value* input = find_input(graph, name);
     if (!input) rewriter.warn(text("the model has no input {}", quote(name)));
     if (!input || std::ranges::count(inputs, input)) continue;
     inputs.push_back(input);
     names.push_back(quote(name));
   }
   if (inputs.empty()) return;
-  require_of_callers(rewriter, "callers no longer feed " + join(names));
-  sweep_dead_code(rewriter.model());
+  restructure_model(rewriter, [&](Edit& edit) {
+    require_of_callers(edit, "callers no longer feed " + join(names));
+    discard_dead_code(edit, graph);
+    edit.count_as(0);
+  });
   Removed removed;
-  for (const Node* reader : follow_removal({inputs.begin(), inputs.end()}, removed))
+  for (const Node* reader : follow_removal(inputs, removed))
     if (reader->is_linked())
       rewrite_or_fail(rewriter, *reader,
                       [&](Match& m, Edit& edit) { return drop_operands(m, edit, removed); });
-  for (Value* input : inputs) {
-    if (!input->uses().empty())
-      throw Error(text("{} is still needed by {}", input, *input->uses().front().node));
-    graph.remove_input(input);
-    Graph::remove_initializer(input);
-  }
-  rewriter.changed(inputs.size());
+  restructure_model(rewriter, [&](Edit& edit) {
+    for (const Value* input : inputs) edit.remove_input(input);
+    edit.count_as(inputs.size());
+  });
 }
 
 void freeze_initializers(Rewriter& rewriter) {
-  constexpr int64_t kFirstIrWithConstants = 4;
-  Model& model = rewriter.model();
-  size_t count = 0;
-  for (Value* input : std::vector(model.graph().inputs())) {
-    if (!input->initializer() && !input->sparse_initializer()) continue;
-    model.graph().remove_input(input);
-    ++count;
-  }
-  if (count == 0) return;
-  model.ir_version = std::max(model.ir_version, kFirstIrWithConstants);
-  tell_callers(rewriter, "initializers can no longer be overridden");
-  rewriter.changed(count);
+  Inputs defaulted;
+  for (const Value* input : rewriter.model().graph().inputs())
+    if (input->initializer() || input->sparse_initializer()) defaulted.push_back(input);
+  if (defaulted.empty()) return;
+  restructure_model(rewriter, [&](Edit& edit) {
+    for (const Value* input : defaulted) edit.freeze_input(input);
+    tell_callers(edit, "initializers can no longer be overridden");
+    edit.count_as(defaulted.size());
+  });
 }
 
 bool is_all_zero(const Tensor& tensor) {

@@ -12,27 +12,28 @@ bool is_typed(const Type& type) {
   return type.dtype != DType::undefined || !type.non_tensor.empty();
 }
 
-void expose(Rewriter& rewriter, const std::vector<Value*>& values) {
-  Graph& graph = rewriter.model().graph();
-  const Inputs outputs = graph.sink().inputs();
+void expose(Rewriter& rewriter, Inputs values) {
+  const Inputs outputs = rewriter.model().graph().sink().inputs();
   std::unordered_set<const Value*> exposed(outputs.begin(), outputs.end());
-  for (Value* value : values) {
-    if (!exposed.insert(value).second) continue;
-    const Type& type = rewriter.analysis().type(value);
-    if (!is_typed(type)) rewriter.warn(text("the new output {} has no known type", value));
-    graph.add_output(value, {declarable(type)});
-  }
-  const size_t added = graph.sink().input_count() - outputs.size();
-  if (added > 0) tell_callers(rewriter, text("the model has {} more outputs", added));
-  rewriter.changed(added);
+  std::erase_if(values, [&](const Value* value) { return !exposed.insert(value).second; });
+  if (values.empty()) return;
+  restructure_model(rewriter, [&](Edit& edit) {
+    for (const Value* value : values) {
+      const Type& type = rewriter.analysis().type(value);
+      if (!is_typed(type)) rewriter.warn(text("the new output {} has no known type", value));
+      edit.add_output(value, declarable(type));
+    }
+    tell_callers(edit, text("the model has {} more outputs", values.size()));
+    edit.count_as(values.size());
+  });
 }
 
 void expose_nodes(Rewriter& rewriter) {
   const auto& names = rewriter.options().get<std::vector<std::string>>("names");
   std::set<std::string> missing(names.begin(), names.end());
   const std::set<std::string> wanted = missing;
-  std::vector<Value*> values;
-  for (Node* node : rewriter.model().graph().nodes()) {
+  Inputs values;
+  for (const Node* node : rewriter.model().graph().nodes()) {
     if (!wanted.contains(node->name) || !node->output()) continue;
     missing.erase(node->name);
     values.push_back(node->output());
@@ -43,10 +44,10 @@ void expose_nodes(Rewriter& rewriter) {
 }
 
 void expose_values(Rewriter& rewriter) {
-  Graph& graph = rewriter.model().graph();
+  const Graph& graph = rewriter.model().graph();
   const auto* names =
       rewriter.options().find<std::vector<std::string>>("intermediate_tensor_to_add");
-  std::vector<Value*> values;
+  Inputs values;
   if (names) {
     const auto named = values_by_name(graph);
     for (const std::string& name : *names) {
@@ -60,21 +61,22 @@ void expose_values(Rewriter& rewriter) {
   expose(rewriter, values);
 }
 
-void expose_quantized(Rewriter& rewriter) {
-  Graph& graph = rewriter.model().graph();
-  Analysis& analysis = rewriter.analysis();
-  const std::string& name = rewriter.options().get<std::string>("output_name");
-  const std::string scale_name = name + "_exposed_scale_output";
-  const std::string zero_name = name + "_exposed_zero_point_output";
-  Value* output = find_output(graph, name);
-  if (!output && find_output(graph, scale_name)) return;
-  if (!output) throw Error(text("the model has no output {}", quote(name)));
-  if (!produced_by(output, "DequantizeLinear") && !produced_by(output, ms("DequantizeLinear")))
-    throw Error(text("{} does not come from a DequantizeLinear", output));
-  Node& dequantize = *output->producer();
-  Value* quantized = dequantize.input(0);
-  Value* scale = dequantize.input(1);
-  Value* zero_point = dequantize.input(2);
+// A single number is exposed as a list of one.
+void expose_parameter(Edit& edit, const Value* value, const std::string& name) {
+  Analysis& analysis = edit.analysis();
+  if (const Tensor* stored = analysis.constant(value); stored && stored->shape().empty())
+    value = edit.constant(stored->reshaped({1}), name + "_value");
+  edit.add_output(value, declarable(analysis.type(value)), name);
+}
+
+void stage_quantized(Edit& edit, const Value* output, const std::string& scale_name,
+                     const std::string& zero_name) {
+  const Graph& graph = edit.graph();
+  Analysis& analysis = edit.analysis();
+  const Node& dequantize = *output->producer();
+  const Value* quantized = dequantize.input(0);
+  const Value* scale = dequantize.input(1);
+  const Value* zero_point = dequantize.input(2);
   Type type = declarable(analysis.type(quantized));
   if (zero_point && !is_typed(type)) type.dtype = analysis.dtype(zero_point);
   if (!scale || !is_typed(type) || !analysis.shape(scale))
@@ -83,36 +85,35 @@ void expose_quantized(Rewriter& rewriter) {
   const auto named = values_by_name(graph);
   for (const std::string& taken : {scale_name, zero_name})
     if (named.contains(taken)) throw Error(text("the name {} is taken", quote(taken)));
-  require_of_callers(rewriter, text("callers dequantise {} themselves, by {} and {}, to get {}",
-                                    quantized, quote(scale_name), quote(zero_name), output));
+  require_of_callers(edit, text("callers dequantise {} themselves, by {} and {}, to get {}",
+                                quantized, quote(scale_name), quote(zero_name), output));
 
-  const auto constant = [&](const Tensor& tensor, const std::string& hint) {
-    Value* value = graph.make_value(rewriter.unique_name(hint));
-    graph.set_initializer(value, tensor);
-    return value;
-  };
-  const auto add_parameter = [&](Value* value, const std::string& output_name) {
-    // A single number is exposed as a list of one.
-    if (const Tensor* stored = analysis.constant(value); stored && stored->shape().empty())
-      value = constant(stored->reshaped({1}), output_name + "_value");
-    graph.add_output(insert_node(graph.sink(), "Identity", {value}, output_name),
-                     {declarable(analysis.type(value))});
-  };
   if (!zero_point) {
     const Tensor* stored = analysis.constant(scale);
-    zero_point = constant(Tensor::zeros(type.dtype, stored ? stored->shape() : Ints()),
-                          zero_name + "_default");
+    zero_point = edit.constant(Tensor::zeros(type.dtype, stored ? stored->shape() : Ints()),
+                               zero_name + "_default");
   }
   for (size_t slot = 0; slot < graph.sink().input_count(); ++slot) {
     if (graph.sink().input(slot) != output) continue;
-    graph.sink().set_input(slot, quantized);
     if (!type.shape) type.shape = graph.output_declarations[slot].type.shape;
-    graph.output_declarations[slot] = {type};
+    edit.set_output(slot, quantized, type);
   }
-  add_parameter(scale, scale_name);
-  add_parameter(zero_point, zero_name);
-  erase_unused({output, zero_point});
-  rewriter.changed();
+  expose_parameter(edit, scale, scale_name);
+  expose_parameter(edit, zero_point, zero_name);
+}
+
+void expose_quantized(Rewriter& rewriter) {
+  const Graph& graph = rewriter.model().graph();
+  const std::string& name = rewriter.options().get<std::string>("output_name");
+  const std::string scale_name = name + "_exposed_scale_output";
+  const Value* output = find_output(graph, name);
+  if (!output && find_output(graph, scale_name)) return;
+  if (!output) throw Error(text("the model has no output {}", quote(name)));
+  if (!produced_by(output, "DequantizeLinear") && !produced_by(output, ms("DequantizeLinear")))
+    throw Error(text("{} does not come from a DequantizeLinear", output));
+  edit_model(rewriter, [&](Edit& edit) {
+    stage_quantized(edit, output, scale_name, name + "_exposed_zero_point_output");
+  });
 }
 
 }  // namespace

@@ -1,4 +1,3 @@
-#include <map>
 #include <set>
 
 #include "base/strings.h"
@@ -14,16 +13,9 @@ enum class Side : uint8_t { input, output };
 
 std::string to_string(Side side) { return side == Side::input ? "input" : "output"; }
 
-// An input that is returned as it is has one name for both roles, until a copy parts them.
-Value* output_apart_from(Value& input) {
-  Node& sink = input.graph().sink();
-  Value* copy = insert_node(sink, "Identity", {&input}, input.name);
-  for (size_t slot = 0; slot < sink.input_count(); ++slot)
-    if (sink.input(slot) == &input) sink.set_input(slot, copy);
-  return copy;
-}
+using Renames = std::vector<std::pair<const Value*, std::string>>;
 
-std::vector<std::pair<Value*, std::string>> requested_names(Rewriter& rewriter, Side side) {
+Renames requested_names(Rewriter& rewriter, Side side) {
   const auto& old_names = rewriter.options().get<std::vector<std::string>>("old_names");
   const auto& new_names = rewriter.options().get<std::vector<std::string>>("new_names");
   if (old_names.size() != new_names.size())
@@ -32,10 +24,10 @@ std::vector<std::pair<Value*, std::string>> requested_names(Rewriter& rewriter, 
   if (std::set(old_names.begin(), old_names.end()).size() != old_names.size())
     throw UsageError("old_names holds a name twice");
   const auto find = side == Side::input ? find_input : find_output;
-  std::vector<std::pair<Value*, std::string>> renames;
+  Renames renames;
   for (size_t i = 0; i < old_names.size(); ++i) {
     if (new_names[i].empty()) throw UsageError("a new name cannot be empty");
-    Value* value = find(rewriter.model().graph(), old_names[i]);
+    const Value* value = find(rewriter.model().graph(), old_names[i]);
     if (!value) rewriter.warn(text("the model has no {} {}", side, quote(old_names[i])));
     if (value && old_names[i] != new_names[i]) renames.emplace_back(value, new_names[i]);
   }
@@ -43,32 +35,17 @@ std::vector<std::pair<Value*, std::string>> requested_names(Rewriter& rewriter, 
 }
 
 void rename_values(Rewriter& rewriter, Side side) {
-  auto renames = requested_names(rewriter, side);
+  const Renames renames = requested_names(rewriter, side);
   if (renames.empty()) return;
-  Graph& graph = rewriter.model().graph();
-  auto holders = values_by_name(graph);
-  std::vector<std::string> changes;
-  for (const auto& [value, name] : renames) {
-    if (!value->is_input() || !find_output(graph, value->name)) holders.erase(value->name);
-    changes.push_back(text("{} is {}", value, quote(name)));
-  }
-  std::vector<Value*> displaced;
-  for (const auto& [value, name] : renames) {
-    Value* holder = std::exchange(holders[name], value);
-    if (holder && (holder->is_input() || find_output(graph, holder->name)))
-      throw Error(text("{} cannot be named {}: another input or output is", value, quote(name)));
-    if (holder) displaced.push_back(holder);
-  }
-  require_of_callers(rewriter, text("callers use the new {} names: {}", side, join(changes)));
-
-  for (Value* inner : displaced) inner->name = rewriter.unique_name(inner->name);
-  for (auto& [value, name] : renames) {
-    if (!value->is_input() || !find_output(graph, value->name)) continue;
-    Value* output = output_apart_from(*value);
-    if (side == Side::output) value = output;
-  }
-  for (const auto& [value, name] : renames) value->name = name;
-  rewriter.changed(renames.size());
+  restructure_model(rewriter, [&](Edit& edit) {
+    std::vector<std::string> changes;
+    for (const auto& [value, name] : renames) {
+      changes.push_back(text("{} is {}", value, quote(name)));
+      side == Side::input ? edit.rename_input(value, name) : edit.rename_output(value, name);
+    }
+    require_of_callers(edit, text("callers use the new {} names: {}", side, join(changes)));
+    edit.count_as(renames.size());
+  });
 }
 
 Surgeon rename_surgeon(std::string name, Side side) {
@@ -85,54 +62,83 @@ size_t checked_index(const Options& options, const std::string& option, size_t c
   throw Error(text("{} is {}, and there are only {}", option, index, count));
 }
 
-// Returns the size that the dimension had, unless it already has the name.
-std::optional<Dim> rename_dimension(Rewriter& rewriter, const Value& value, Type& type) {
-  const Options& options = rewriter.options();
+/// A declaration with one dimension renamed.
+struct RenamedDimension {
+  Type type;
+  size_t axis;
+  Dim before;
+
+  /// Says so to the callers of a model whose input or output `value` is.
+  void announce(Edit& edit, const Value& value) const {
+    if (value.is_input() && before.value()) {
+      require_of_callers(
+          edit, text("the graph works when axis {} of {} is not {}", axis, &value, before));
+    } else {
+      const std::string& name = as_symbol((*type.shape)[axis])->name;
+      tell_callers(edit, text("axis {} of {} is named {}", axis, &value, quote(name)));
+    }
+  }
+};
+
+// Null if it already has the name.
+std::optional<RenamedDimension> rename_dimension(const Options& options, const Value& value,
+                                                 Type type) {
   if (!type.shape) throw Error(text("{} has no shape", &value));
   const std::string& name = options.get<std::string>("dim_name");
   if (name.empty()) throw UsageError("dim_name cannot be empty");
   const size_t axis = checked_index(options, "dim_idx", type.shape->size());
-  Dim& size = (*type.shape)[axis];
-  if (size == Dim::named(name)) return std::nullopt;
-  if (value.is_input() && size.value()) {
-    require_of_callers(rewriter,
-                       text("the graph works when axis {} of {} is not {}", axis, &value, size));
-  } else {
-    tell_callers(rewriter, text("axis {} of {} is named {}", axis, &value, quote(name)));
+  Dim before = std::exchange((*type.shape)[axis], Dim::named(name));
+  if (before == Dim::named(name)) return std::nullopt;
+  return RenamedDimension{std::move(type), axis, std::move(before)};
+}
+
+// A runtime would go on trusting the inner sizes that followed from a fixed one.
+void forget_inner_sizes(Edit& edit) {
+  for (const Graph* graph : graphs_under(edit.graph())) {
+    for (const Value* value : values_of(*graph)) {
+      Type type = value->declared.type;
+      if (!type.shape || !value->producer()) continue;
+      type.shape = Shape(type.shape->size(), Dim::blank());
+      edit.declare(value, std::move(type));
+    }
   }
-  rewriter.changed();
-  return std::exchange(size, Dim::named(name));
 }
 
 void rename_input_dimension(Rewriter& rewriter) {
   const Options& options = rewriter.options();
-  Graph& graph = rewriter.model().graph();
+  const Graph& graph = rewriter.model().graph();
   const auto* name = options.find<std::string>("input_name");
   if (!name && !options.find<int64_t>("input_idx"))
     throw UsageError("RenameInputDims needs input_name or input_idx");
-  Value* input = name ? find_input(graph, *name)
-                      : graph.inputs()[checked_index(options, "input_idx", graph.inputs().size())];
+  const Value* input =
+      name ? find_input(graph, *name)
+           : graph.inputs()[checked_index(options, "input_idx", graph.inputs().size())];
   if (!input) {
     std::vector<std::string> names;
     for (const Value* each : graph.inputs()) names.push_back(each->name);
     throw Error(text("the model has no input {}", quote(*name)), suggest(*name, names));
   }
-  const std::optional<Dim> before = rename_dimension(rewriter, *input, input->declared.type);
-  if (!before || !before->value()) return;
-  // A runtime would go on trusting the inner sizes that followed from the fixed one.
-  for (Graph* nested : graphs_under(graph))
-    for (Value* value : values_of(*nested))
-      if (std::optional<Shape>& shape = value->declared.type.shape; shape && value->producer())
-        shape = Shape(shape->size(), Dim::blank());
+  const auto renamed = rename_dimension(options, *input, input->declared.type);
+  if (!renamed) return;
+  restructure_model(rewriter, [&](Edit& edit) {
+    renamed->announce(edit, *input);
+    edit.declare(input, renamed->type);
+    if (renamed->before.value()) forget_inner_sizes(edit);
+  });
 }
 
 void rename_output_dimension(Rewriter& rewriter) {
-  Graph& graph = rewriter.model().graph();
+  const Graph& graph = rewriter.model().graph();
   const size_t slot = checked_index(rewriter.options(), "output_idx", graph.sink().input_count());
-  Value& output = *graph.sink().input(slot);
-  Type& type = graph.output_declarations[slot].type;
-  if (rename_dimension(rewriter, output, type) && output.listed_at && !output.is_input())
-    output.declared.type = type;
+  const Value& output = *graph.sink().input(slot);
+  const auto renamed =
+      rename_dimension(rewriter.options(), output, graph.output_declarations[slot].type);
+  if (!renamed) return;
+  restructure_model(rewriter, [&](Edit& edit) {
+    renamed->announce(edit, output);
+    edit.declare_output(graph, slot, renamed->type);
+    if (output.listed_at && !output.is_input()) edit.declare(&output, renamed->type);
+  });
 }
 
 std::vector<OptionSpec> dimension_options(std::vector<OptionSpec> options) {

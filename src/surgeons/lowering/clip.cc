@@ -41,7 +41,7 @@ Surgeon clip_to_min_max() {
       .summary = "Turns Clip into Max and Min.",
       .options = {{"dtypes", OptionType::dtypes, "", "The dtypes to do it for; by default, all."}},
       .declines = {"dtype", "malformed", "unproven"},
-      .run = each_of({{"Clip", to_min_max}}),
+      .run = lowering_each({{"Clip", to_min_max}}),
       .traits = {.olive_defaults = {{"dtypes", "[BFLOAT16]"}}}};
 }
 

@@ -120,7 +120,7 @@ Surgeon decompose_attention() {
   return {.name = "DecomposeAttention",
           .summary = "Spells out the standard Attention in MatMul, Softmax and an additive mask.",
           .declines = {"malformed", "unproven"},
-          .run = each_of({{"Attention", decompose}})};
+          .run = lowering_each({{"Attention", decompose}})};
 }
 
 }  // namespace graft::surgeons

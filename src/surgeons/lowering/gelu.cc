@@ -60,7 +60,7 @@ Surgeon decompose_quick_gelu() {
   return {.name = "DecomposeQuickGelu",
           .summary = "Spells out QuickGelu as x * Sigmoid(alpha * x).",
           .declines = {"malformed", "unproven"},
-          .run = lowering::each_of({{ms("QuickGelu"), lowering::quick_gelu}})};
+          .run = lowering::lowering_each({{ms("QuickGelu"), lowering::quick_gelu}})};
 }
 
 }  // namespace surgeons

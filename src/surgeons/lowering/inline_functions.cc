@@ -5,6 +5,7 @@
 #include "analysis/analysis.h"
 #include "ir/walk.h"
 #include "ops/schema.h"
+#include "rewrite/interface.h"
 #include "surgeons/lowering/inliner.h"
 #include "surgeons/lowering/lowering.h"
 
@@ -13,10 +14,10 @@ namespace {
 
 using namespace lowering;
 
-std::vector<Node*> all_nodes(Model& model) {
-  std::vector<Node*> nodes;
-  for (Graph* graph : graphs_under(model.graph()))
-    for (Node* node : graph->nodes()) nodes.push_back(node);
+std::vector<const Node*> all_nodes(const Model& model) {
+  std::vector<const Node*> nodes;
+  for (const Graph* graph : graphs_under(model.graph()))
+    for (const Node* node : graph->nodes()) nodes.push_back(node);
   return nodes;
 }
 
@@ -81,7 +82,7 @@ class Leftovers {
 
 void lower_or_refuse(Rewriter& rewriter, const std::unordered_set<const Node*>& permitted) {
   Leftovers leftovers;
-  for (Node* node : all_nodes(rewriter.model())) {
+  for (const Node* node : all_nodes(rewriter.model())) {
     if (!node->is_linked() || is_portable(*node)) continue;
     const Lowering* lowering = find_runtime_lowering(*node);
     if (!lowering) {
@@ -101,23 +102,33 @@ void lower_or_refuse(Rewriter& rewriter, const std::unordered_set<const Node*>& 
   leftovers.throw_if_any();
 }
 
-size_t drop_unused_imports(Model& model) {
+void drop_unused_imports(Edit& edit) {
+  const Model& model = edit.graph().model();
   std::set<std::string_view> used = {"", "ai.onnx"};
   for (const Node* node : all_nodes(model)) used.insert(node->domain);
-  return std::erase_if(model.opsets.imports,
-                       [&](const Opsets::Import& import) { return !used.contains(import.domain); });
+  size_t count = 0;
+  for (const Opsets::Import& import : model.opsets.imports) {
+    if (used.contains(import.domain)) continue;
+    edit.remove_import(import.domain);
+    ++count;
+  }
+  edit.count_as(count);
 }
 
 void inline_all(Rewriter& rewriter) {
-  Model& model = rewriter.model();
+  const Model& model = rewriter.model();
   FunctionCalls calls(model);
   std::unordered_set<const Node*> to_lower = lowered_with_calls(rewriter, calls);
-  Inlined inlined = inline_calls(model, calls);
-  rewriter.changed(std::max(inlined.calls, std::exchange(model.functions, {}).size()));
+  Inlined inlined = inline_calls(rewriter, calls);
+  restructure_model(rewriter, [&](Edit& edit) {
+    for (const auto& function : model.functions) edit.remove_function(*function);
+    // A function that goes counts as a change, unless a call has counted for it.
+    edit.count_as(model.functions.size() - std::min(inlined.calls, model.functions.size()));
+  });
   check_omitted_inputs(rewriter, inlined);
   to_lower.merge(inlined.nodes);
   lower_or_refuse(rewriter, to_lower);
-  rewriter.changed(drop_unused_imports(model));
+  restructure_model(rewriter, drop_unused_imports);
 }
 
 }  // namespace

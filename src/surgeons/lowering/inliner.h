@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "graft/surgeon.h"
 #include "surgeons/lowering/function_calls.h"
 
 namespace graft::lowering {
@@ -15,6 +16,6 @@ struct Inlined {
 };
 
 /// Replaces every call in the main graph and under it by its body. Throws `Error` if it cannot.
-Inlined inline_calls(Model& model, FunctionCalls& calls);
+Inlined inline_calls(Rewriter& rewriter, FunctionCalls& calls);
 
 }  // namespace graft::lowering

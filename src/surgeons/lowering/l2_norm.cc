@@ -88,9 +88,9 @@ Surgeon simplified_layer_norm_to_l2_norm() {
               "Turns an RMS norm into LpNormalization and a Mul, which drops epsilon unless "
               "only exact rewrites are permitted.",
           .declines = {"axis", "extra-output", "malformed", "unproven"},
-          .run = each_of({{"SimplifiedLayerNormalization", to_l2_norm},
-                          {"RMSNormalization", to_l2_norm},
-                          {skip_norm::kRmsNorm, to_l2_norm}})};
+          .run = lowering_each({{"SimplifiedLayerNormalization", to_l2_norm},
+                                {"RMSNormalization", to_l2_norm},
+                                {skip_norm::kRmsNorm, to_l2_norm}})};
 }
 
 }  // namespace graft::surgeons

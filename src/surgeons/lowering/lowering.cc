@@ -4,51 +4,27 @@
 
 #include "analysis/analysis.h"
 #include "ir/walk.h"
-#include "rewrite/engine.h"
 
 namespace graft::lowering {
-namespace {
 
-// For a graph of nothing but ONNX Runtime's operators, which need not import the default domain.
-constexpr int64_t kOpsetWhereNoneIsImported = 17;
-
-bool has_used_output(const Node& node) {
-  for (size_t slot = 0; slot < node.output_count(); ++slot)
-    if (node.output_is_used(slot)) return true;
-  return false;
+std::function<void(Rewriter&)> lowering_each(const std::vector<Lowering>& lowerings) {
+  std::vector<Rewriter::Visitor> visitors;
+  visitors.reserve(lowerings.size());
+  for (const Lowering& lowering : lowerings)
+    visitors.push_back({{lowering.op}, [lowering](Rewriter& rewriter, const Node& node) {
+                          if (!lowering.concerns || lowering.concerns(rewriter, node))
+                            std::ignore = lower(rewriter, node, lowering.rewrite);
+                        }});
+  return Surgeon::visiting(std::move(visitors));
 }
 
-}  // namespace
-
-std::function<void(Rewriter&)> each_of(std::vector<Lowering> lowerings) {
-  return [lowerings = std::move(lowerings)](Rewriter& rewriter) {
-    for (Graph* graph : rewritable_graphs(rewriter.model())) {
-      for (Node* node : graph->nodes()) {
-        const auto found = std::ranges::find(lowerings, node->op(), &Lowering::op);
-        if (found == lowerings.end() || !node->is_linked()) continue;
-        if (!found->concerns || found->concerns(rewriter, *node))
-          (void)lower(rewriter, *node, found->rewrite);
-      }
-    }
-  };
-}
-
-Outcome lower(Rewriter& rewriter, Node& node, const Rewrite& rewrite) {
-  Opsets& opsets = node.graph().opsets();
-  const bool imports_standard = opsets.version() != 0;
-  if (!imports_standard) {
-    const int64_t of_model = rewriter.model().opsets.version();
-    opsets.imports.push_back({"", of_model != 0 ? of_model : kOpsetWhereNoneIsImported});
-  }
-  Outcome outcome = rewriter.rewrite(node, [&](Match& m, Edit& edit) {
+Outcome lower(Rewriter& rewriter, const Node& node, const Rewrite& rewrite) {
+  return rewriter.rewrite(node, [&](Match& m, Edit& edit) {
     if (has_attribute_references(node))
       return m.decline("unproven", "the attributes of {} are set by its function's callers", node);
-    if (!has_used_output(node) && !node.output())
-      return m.decline("malformed", "{} has no output", node);
+    if (is_unused(node) && !node.output()) return m.decline("malformed", "{} has no output", node);
     return rewrite(m, edit);
   });
-  if (!outcome && !imports_standard) opsets.imports.pop_back();
-  return outcome;
 }
 
 Outcome prove_inputs(Match& m, std::initializer_list<size_t> required, size_t understood) {
@@ -99,7 +75,7 @@ Outcome replace_outputs(Match& m, Edit& edit, const Inputs& results) {
   const Node& node = m.root();
   GRAFT_TRY(m.prove_outputs_unused(node, results.size()));
   // A node that nothing reads goes with its first output.
-  if (!has_used_output(node)) return edit.replace(node.output(), results[0]);
+  if (is_unused(node)) return edit.replace(node.output(), results[0]);
   for (size_t slot = 0; slot < results.size(); ++slot)
     if (node.output_is_used(slot)) GRAFT_TRY(edit.replace(node.output(slot), results[slot]));
   return Outcome::ok();

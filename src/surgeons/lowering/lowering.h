@@ -16,9 +16,9 @@ struct Lowering {
   std::function<bool(Rewriter&, const Node&)> concerns = {};
 };
 
-/// A `Surgeon::run` that lowers each node of these operators once.
-std::function<void(Rewriter&)> each_of(std::vector<Lowering> lowerings);
-Outcome lower(Rewriter& rewriter, Node& node, const Rewrite& rewrite);
+/// A `Surgeon::run` that has the engine visit and lower each node of these operators.
+std::function<void(Rewriter&)> lowering_each(const std::vector<Lowering>& lowerings);
+Outcome lower(Rewriter& rewriter, const Node& node, const Rewrite& rewrite);
 
 /// How to lower the node, if it is one of ONNX Runtime's operators that graft can express.
 const Lowering* find_runtime_lowering(const Node& node);

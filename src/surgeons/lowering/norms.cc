@@ -119,11 +119,11 @@ namespace surgeons {
 Surgeon simplified_layer_norm_to_rms_norm() {
   using namespace lowering;
   const Rewrite rewrite = runtime_norm(Vocabulary::primitives);
-  return {
-      .name = "SimplifiedLayerNormToRMSNorm",
-      .summary = "Spells out ONNX Runtime's plain and skip RMS norms in elementwise operators.",
-      .declines = {"malformed", "unproven"},
-      .run = each_of({{"SimplifiedLayerNormalization", rewrite}, {skip_norm::kRmsNorm, rewrite}})};
+  return {.name = "SimplifiedLayerNormToRMSNorm",
+          .summary = "Spells out ONNX Runtime's plain and skip RMS norms in elementwise operators.",
+          .declines = {"malformed", "unproven"},
+          .run = lowering_each(
+              {{"SimplifiedLayerNormalization", rewrite}, {skip_norm::kRmsNorm, rewrite}})};
 }
 
 }  // namespace surgeons

@@ -55,7 +55,7 @@ Surgeon rank4_rms_norm_to_rank3() {
   return {.name = "Rank4RMSNormToRank3",
           .summary = "Runs an RMSNormalization of rank 4 at rank 3, between two Reshapes.",
           .declines = {"malformed", "unproven"},
-          .run = each_of({{"RMSNormalization", to_rank3, may_have_rank4}})};
+          .run = lowering_each({{"RMSNormalization", to_rank3, may_have_rank4}})};
 }
 
 }  // namespace graft::surgeons

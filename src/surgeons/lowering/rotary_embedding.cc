@@ -105,15 +105,15 @@ Surgeon decompose_onnx_rotary_embedding() {
   return {.name = "DecomposeOnnxRotaryEmbedding",
           .summary = "Spells out the standard RotaryEmbedding in slices and arithmetic.",
           .declines = {"malformed", "shape-mismatch", "unproven"},
-          .run = each_of({{"RotaryEmbedding", standard_rotary_embedding}})};
+          .run = lowering_each({{"RotaryEmbedding", standard_rotary_embedding}})};
 }
 
 Surgeon decompose_rotary_embedding() {
-  return {
-      .name = "DecomposeRotaryEmbedding",
-      .summary = "Spells out ONNX Runtime's RotaryEmbedding in gathers and arithmetic.",
-      .declines = {"malformed", "shape-mismatch", "unproven"},
-      .run = each_of({{ms("RotaryEmbedding"), runtime_rotary_embedding(Vocabulary::primitives)}})};
+  return {.name = "DecomposeRotaryEmbedding",
+          .summary = "Spells out ONNX Runtime's RotaryEmbedding in gathers and arithmetic.",
+          .declines = {"malformed", "shape-mismatch", "unproven"},
+          .run = lowering_each(
+              {{ms("RotaryEmbedding"), runtime_rotary_embedding(Vocabulary::primitives)}})};
 }
 
 }  // namespace surgeons

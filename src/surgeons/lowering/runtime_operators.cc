@@ -70,7 +70,7 @@ Surgeon lower_runtime_operators() {
                        .validate = check_operators}},
           .declines = {"extra-input", "extra-output", "malformed", "quantized-cache",
                        "shape-mismatch", "unknown-attribute", "unproven"},
-          .run = each_of(std::move(lowerings))};
+          .run = lowering_each(lowerings)};
 }
 
 }  // namespace surgeons

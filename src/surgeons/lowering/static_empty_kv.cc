@@ -45,7 +45,7 @@ Surgeon static_empty_kv() {
               "Makes a constant of the empty K and V that a layer with a borrowed cache "
               "builds at run time.",
           .declines = {"unproven"},
-          .run = each_of({{"ConstantOfShape", to_constant, has_no_tokens}})};
+          .run = lowering_each({{"ConstantOfShape", to_constant, has_no_tokens}})};
 }
 
 }  // namespace graft::surgeons

@@ -74,7 +74,7 @@ Surgeon tensor_scatter_to_scatter_nd() {
   return {.name = "TensorScatterToScatterND",
           .summary = "Turns a TensorScatter into a ScatterND at computed coordinates.",
           .declines = {"malformed", "unproven"},
-          .run = each_of({{"TensorScatter", to_scatter_nd}})};
+          .run = lowering_each({{"TensorScatter", to_scatter_nd}})};
 }
 
 }  // namespace graft::surgeons

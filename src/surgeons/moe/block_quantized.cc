@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "analysis/analysis.h"
+#include "graft/questions.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
-#include "recognition/tracing.h"
 #include "rewrite/build.h"
 #include "surgeons/moe/dense_layer.h"
 

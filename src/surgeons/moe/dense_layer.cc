@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "analysis/analysis.h"
+#include "graft/questions.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
-#include "recognition/tracing.h"
 #include "rewrite/build.h"
 #include "rewrite/interface.h"
 

@@ -1,9 +1,10 @@
 #include <algorithm>
 
+#include "analysis/analysis.h"
+#include "graft/questions.h"
 #include "ir/walk.h"
 #include "ops/runtime_ops.h"
 #include "recognition/nbits.h"
-#include "recognition/tracing.h"
 #include "rewrite/build.h"
 #include "surgeons/moe/dense_layer.h"
 

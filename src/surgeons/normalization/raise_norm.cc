@@ -5,7 +5,6 @@
 #include "ir/walk.h"
 #include "rewrite/build.h"
 #include "rewrite/raising.h"
-#include "rewrite/sweep.h"
 #include "surgeons/normalization/spelled_norm.h"
 #include "tensor/numbers.h"
 
@@ -172,15 +171,13 @@ Rule centred_rms_norm() {
 }
 
 Surgeon norm_surgeon(std::string name, std::string summary, const NormKind& kind) {
-  const auto run = [kind](Rewriter& rewriter) {
-    for_each_node(rewriter, [&](const Node& node) {
-      const std::optional<SpelledNorm> norm = find_spelled_norm(rewriter.analysis(), node);
-      if (!norm || (norm->mean != nullptr) != kind.centred) return;
-      raising::apply_largest(rewriter, node, norm->endings.size(),
-                             [&](Match& m, Edit& edit, size_t i) {
-                               return fuse(m, edit, kind, *norm, norm->endings[i]);
-                             });
-    });
+  const auto fuse_around = [kind](Rewriter& rewriter, const Node& node) {
+    const std::optional<SpelledNorm> norm = find_spelled_norm(rewriter.analysis(), node);
+    if (!norm || (norm->mean != nullptr) != kind.centred) return;
+    raising::apply_largest(rewriter, node, norm->endings.size(),
+                           [&](Match& m, Edit& edit, size_t i) {
+                             return fuse(m, edit, kind, *norm, norm->endings[i]);
+                           });
   };
   return {.name = std::move(name),
           .summary = std::move(summary),
@@ -188,7 +185,7 @@ Surgeon norm_surgeon(std::string name, std::string summary, const NormKind& kind
           .declines = {"axis", "dtype", "epsilon", "keepdims", "opset", "shape-mismatch",
                        "unproven", "used-elsewhere"},
           .rules = kind.centred ? std::vector{centred_rms_norm()} : std::vector<Rule>(),
-          .run = run};
+          .run = Surgeon::visiting({{{"ReduceMean"}, fuse_around}})};
 }
 
 }  // namespace

@@ -2,10 +2,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/analysis.h"
+#include "graft/questions.h"
 #include "graft/surgeon.h"
 #include "ir/walk.h"
 #include "recognition/nbits.h"
-#include "recognition/tracing.h"
 #include "rewrite/build.h"
 #include "surgeons/quantization/int8_blocks.h"
 #include "tensor/storage.h"

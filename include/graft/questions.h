@@ -1,9 +1,28 @@
 #pragma once
 
-#include "analysis/analysis.h"
+#include <optional>
+#include <string>
+#include <vector>
 
-// Following a value back through operators that keep its numbers.
+#include "graft/model.h"
+
+// Questions about the values of a model. `Rewriter`, `Match` and `Edit` all give the `Analysis`
+// that answers them. An answer holds until an edit changes the interface or a weight of the model.
 namespace graft {
+
+class Analysis;
+
+/// As much of it as is known.
+const Type& type_of(Analysis& analysis, const Value* value);
+/// Null unless the value is proved constant.
+const Tensor* constant_of(Analysis& analysis, const Value* value);
+/// The number in a one-element constant of any rank.
+std::optional<double> scalar_of(Analysis& analysis, const Value* value);
+/// What a short list of integers holds, such as the target of a `Reshape`, in terms of the sizes of
+/// the model's inputs. Null if that is not known.
+const std::vector<Dim>* contents_of(Analysis& analysis, const Value* value);
+/// Where the knowledge of this value's shape ran out, as a phrase for a message.
+std::string explain_unknown(Analysis& analysis, const Value* value);
 
 /// `Cast` or `CastLike`.
 bool is_cast(const Node& node);

@@ -1,5 +1,6 @@
-#include "recognition/tracing.h"
+#include "graft/questions.h"
 
+#include "analysis/analysis.h"
 #include "ops/operators.h"
 
 namespace graft {
@@ -16,6 +17,25 @@ const Value* before(const Value* value, Test keeps_numbers) {
 bool is_index(DType dtype) { return dtype == DType::int32 || dtype == DType::int64; }
 
 }  // namespace
+
+const Type& type_of(Analysis& analysis, const Value* value) { return analysis.type(value); }
+
+const Tensor* constant_of(Analysis& analysis, const Value* value) {
+  return analysis.constant(value);
+}
+
+std::optional<double> scalar_of(Analysis& analysis, const Value* value) {
+  return analysis.scalar(value);
+}
+
+const std::vector<Dim>* contents_of(Analysis& analysis, const Value* value) {
+  const auto& contents = analysis.facts(value).contents;
+  return contents ? &*contents : nullptr;
+}
+
+std::string explain_unknown(Analysis& analysis, const Value* value) {
+  return analysis.explain_unknown(value);
+}
 
 bool is_cast(const Node& node) { return node.is("Cast") || node.is("CastLike"); }
 
@@ -43,8 +63,7 @@ const Node* sole_reader(const Value* value) {
   const Node* reader = nullptr;
   for (const Use& use : value->uses()) {
     if (use.node->is("CastLike") && use.slot == 1) continue;
-    if (reader || use.node == &use.node->graph().sink() || &use.node->graph() != &value->graph())
-      return nullptr;
+    if (reader || is_sink(*use.node) || &use.node->graph() != &value->graph()) return nullptr;
     reader = use.node;
   }
   return reader;
