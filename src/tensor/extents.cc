@@ -13,6 +13,9 @@ namespace {
 
 // Small tensors are gathered, so that a model of thousands does not cost a call for each.
 constexpr uint64_t kGatherBelow = 32 << 10;
+// A longer write would hold up the other threads, and make Linux look for long stretches of free
+// memory to cache it in, which a virtual machine is slow to provide.
+constexpr uint64_t kLongestWrite = 128 << 10;
 // How much the kernel copies between two reports of progress.
 constexpr uint64_t kCopyStep = 64 << 20;
 constexpr std::chrono::milliseconds kReportEvery(50);
@@ -58,9 +61,11 @@ class Cursor final : public SeekableSink {
 
  private:
   void write_through(std::string_view bytes) {
-    if (bytes.empty()) return;
-    file_.write(flushed_, bytes);
-    advance(bytes.size());
+    for (size_t done = 0; done < bytes.size(); done += kLongestWrite) {
+      const std::string_view part = bytes.substr(done, kLongestWrite);
+      file_.write(flushed_, part);
+      advance(part.size());
+    }
   }
 
   void advance(uint64_t count) {

@@ -392,8 +392,10 @@ TEST(Writing, ReportsEveryByteAndPassesErrorsOn) {
 }
 
 TEST(Int8Blocks, TakeNanAndInfinityAsZero) {
-  const Tensor matrix =
-      Tensor::from_reals(DType::float16, {3, 3}, {254, NAN, -5, 0, 0, 0, INFINITY, 1, 2});
+  std::string bytes =
+      Tensor::from_reals(DType::float32, {9}, {254, 0, -5, 0, 0, 0, INFINITY, 1, 2}).bytes();
+  bytes.replace(4, 4, "\x01\x01\x81\x7f");  // A signalling NaN, which `fmax` would not skip.
+  const Tensor matrix = Tensor::from_bytes(DType::float32, {3, 3}, bytes);
   const auto [codes, scales, zeros] = surgeons::quantize_to_int8(matrix, 3);
   EXPECT_EQ(codes.ints(), (Ints{255, 128, 126, 128, 128, 128, 128, 128, 128}));
   EXPECT_EQ(scales.reals(), (std::vector<double>{2, 0, INFINITY}));

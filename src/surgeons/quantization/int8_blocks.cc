@@ -13,7 +13,8 @@ constexpr CodeRange kInt8Codes{.lowest = -128, .highest = 127, .offset = 128};
 
 float largest_magnitude_but_nan(std::span<const float> numbers) {
   float largest = 0;
-  for (const float number : numbers) largest = std::fmax(largest, std::abs(number));
+  for (const float number : numbers)
+    if (std::abs(number) > largest) largest = std::abs(number);
   return largest;
 }
 
