@@ -17,8 +17,9 @@ endif()
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c
-          "import importlib.metadata as m; print(m.distribution('onnx').locate_file(''), end='')"
+          "import importlib.metadata as m; d = m.distribution('onnx'); print(d.version, d.locate_file(''), sep=';', end='')"
   OUTPUT_VARIABLE onnx_packages ERROR_QUIET)
+list(POP_FRONT onnx_packages onnx_version)
 if(NOT EXISTS "${onnx_packages}/onnx/checker.cc")
   message(FATAL_ERROR "graft needs ONNX 1.22 or later. Run:\n  ${Python_EXECUTABLE} -m pip install 'onnx>=1.22'")
 endif()
@@ -33,6 +34,27 @@ file(GLOB_RECURSE onnx_sources "${onnx_root}/onnx/defs/*.cc" "${onnx_root}/onnx/
 file(GLOB onnx_common "${onnx_root}/onnx/common/*.cc")
 list(FILTER onnx_common EXCLUDE REGEX "ir_pb_converter|interned_strings")
 list(APPEND onnx_sources ${onnx_common} "${onnx_root}/onnx/checker.cc" "${onnx_root}/onnx/inliner/inliner.cc")
+
+# Moves the sources that match `pattern` into one batch. Its includes are relative, unlike those of
+# CMake's own batches, so that every checkout shares the compiler cache's entry.
+function(graft_batch_onnx name pattern)
+  set(members ${onnx_sources})
+  list(FILTER members INCLUDE REGEX "/onnx/source/onnx/(${pattern})[.]cc$")
+  list(REMOVE_ITEM onnx_sources ${members})
+  list(TRANSFORM members REPLACE "^.*/onnx/source/(onnx/.*)$" "#include <\\1>\n")
+  list(JOIN members "" content)
+  file(CONFIGURE OUTPUT "${onnx_generated}/${name}.cc" CONTENT "${content}")
+  set(onnx_sources ${onnx_sources} "${onnx_generated}/${name}.cc" PARENT_SCOPE)
+endfunction()
+
+# The private names within each batch are known to differ up to this version.
+if(GRAFT_UNITY AND onnx_version VERSION_LESS 1.25)
+  graft_batch_onnx(current_operators "defs/[a-z_]+/defs")
+  graft_batch_onnx(earlier_operators "defs/[a-z_]+/old")
+  graft_batch_onnx(operator_helpers "defs/[a-z_]+/utils|defs/(attr_proto_util|data_type_utils|tensor_util)|defs/shape_inference|common/[a-z_]+")
+  graft_batch_onnx(text_form "defs/(parser|printer|function|doc_strings)")
+  graft_batch_onnx(checks "checker|shape_inference/[a-z_]+|inliner/inliner")
+endif()
 
 foreach(proto onnx-ml onnx-operators-ml onnx-data)
   set(stem "${onnx_generated}/onnx/${proto}.pb")
