@@ -53,6 +53,7 @@ void with_integer_type(DType dtype, Visit visit) {
 template <class From, class To, class Convert>
 void convert_each(const void* in, To* out, size_t count, Convert convert) {
   for (size_t i = 0; i < count; ++i)
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number, and keeps its sign.
     out[i] = static_cast<To>(convert(static_cast<const From*>(in)[i]));
 }
 

@@ -33,7 +33,8 @@ class WritePlanner {
   WritePlan finish() {
     for (const Group& group : groups_) share_passes(group);
     std::ranges::sort(plan_.plain, {}, &Extent::offset);
-    std::ranges::stable_sort(plan_.tasks, std::greater<>(), &WritePlan::Task::memory);
+    for (auto& [memory, write] : tasks_by_memory_)
+      plan_.tasks.push_back({memory, std::move(write)});
     if (!plan_.tasks.empty()) {
       const uint64_t fit = std::max<uint64_t>(kWritingBytes / plan_.tasks.front().memory, 1);
       plan_.threads = std::min<uint64_t>({most_threads_, fit, plan_.tasks.size() + 1});
@@ -103,13 +104,14 @@ class WritePlanner {
 
   // The recipes that a task reads take memory of their own, up to about as much again.
   void add_task(uint64_t workspace, std::function<void(SeekableSink&)> write) {
-    plan_.tasks.push_back({2 * workspace, std::move(write)});
+    tasks_by_memory_.emplace(2 * workspace, std::move(write));
   }
 
   size_t most_threads_;
   uint64_t tile_bytes_;
   std::vector<Group> groups_;
   std::map<std::string, std::vector<size_t>> groups_by_source_;
+  std::multimap<uint64_t, std::function<void(SeekableSink&)>, std::greater<>> tasks_by_memory_;
   WritePlan plan_;
 };
 
