@@ -286,7 +286,7 @@ std::string obstacle_in(const Region& region) {
     uint64_t bytes = 0;
     for (const Value* constant : side->constants)
       bytes += constant->initializer() ? constant->initializer()->byte_size() : 0;
-    if (bytes > kMostWeightBytes && !side->sample)
+    if (bytes > kMostWeightBytes && side->samples.empty())
       return text("it holds {} of weights", format_bytes(bytes));
   }
   return {};

@@ -20,8 +20,8 @@ struct Region {
     std::vector<const Value*> outputs;
     /// Those of the region's inputs that only the other side's model has.
     std::vector<const Value*> absent_inputs;
-    /// If set, it stands in for the only constant.
-    std::optional<Tensor> sample;
+    /// Corners of the constants, which stand in for them.
+    std::unordered_map<const Value*, Tensor> samples;
   };
 
   /// Of either side: activations that were cut off, and inputs of the model.
@@ -50,7 +50,7 @@ class RegionCutter {
   std::unordered_map<const Value*, bool> activations_;
 };
 
-/// If both sides only transpose or convert one large weight, cuts it down to its far corner.
+/// If both sides only transpose, convert or scale large weights, cuts them to their far corner.
 void sample_weights(Region& region, Analysis& analysis);
 
 /// Equal for regions that differ only in their names and in weights that both sides take over.

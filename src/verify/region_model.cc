@@ -38,7 +38,7 @@ class SideBuilder {
 
     for (const auto& [value, tensor] : region_.suppositions)
       graph_.set_initializer(leaf_for(value), tensor);
-    for (const Value* constant : side.constants) add_constant(constant, side.sample);
+    for (const Value* constant : side.constants) add_constant(constant, side);
     for (const Node* node : side.nodes)
       graph_.insert_before(graph_.sink(), copier_.copy_node(*node, graph_));
     for (size_t i = 0; i < side.outputs.size(); ++i) {
@@ -67,10 +67,11 @@ class SideBuilder {
     return copier_.copy_of(original);
   }
 
-  void add_constant(const Value* constant, const std::optional<Tensor>& sample) {
+  void add_constant(const Value* constant, const Region::Side& side) {
     Value* copy = leaf_for(constant);
     if (constant->initializer()) {
-      graph_.set_initializer(copy, sample.value_or(*constant->initializer()));
+      const bool is_cut = side.samples.contains(constant);
+      graph_.set_initializer(copy, is_cut ? side.samples.at(constant) : *constant->initializer());
     } else {
       graph_.set_initializer(copy, *constant->sparse_initializer());
     }

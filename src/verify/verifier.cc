@@ -61,7 +61,8 @@ void Verifier::before_rewrite(const StagedRewrite& rewrite) {
   if (!rewrite.only_replaces) model_wide_.insert(index);
   if (!is_new || !region.obstacle.empty()) return;
 
-  if (region.before.sample) checks_[index].message = "large weights were compared in one corner";
+  if (!region.before.samples.empty())
+    checks_[index].message = "large weights were compared in one corner";
   comparer_.submit(index, Comparer::Side::before, *model_of(region, region.before));
   const std::unique_ptr<Model> after = model_of(region, region.after);
   record_assumptions(*after, {{.name = surgeon, .remarks = rewrite.remarks}});
