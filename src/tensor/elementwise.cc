@@ -7,7 +7,7 @@
 #include "graft/recipes.h"
 #include "tensor/cast_kernel.h"
 #include "tensor/kernels.h"
-#include "tensor/storage.h"
+#include "tensor/scan.h"
 
 namespace graft::recipes {
 namespace {
@@ -22,19 +22,6 @@ Ints joint_shape(const Ints& a, const Ints& b) {
       throw Error(text("{} and {} cannot be broadcast to one shape", a, b));
   }
   return shape;
-}
-
-template <class Predicate>
-bool every_number(const Tensor& tensor, Predicate holds) {
-  const Tensor numbers = cast(tensor, DType::float64);
-  const Storage& storage = *numbers.storage();
-  std::vector<double> chunk;
-  for (uint64_t done = 0; done < numbers.byte_size(); done += std::span(chunk).size_bytes()) {
-    chunk.resize(std::min(storage.chunk_bytes(), numbers.byte_size() - done) / sizeof(double));
-    storage.read(done, {reinterpret_cast<char*>(chunk.data()), std::span(chunk).size_bytes()});
-    if (!std::ranges::all_of(chunk, holds)) return false;
-  }
-  return true;
 }
 
 }  // namespace
@@ -67,15 +54,15 @@ bool cast_is_defined(const Tensor& source, DType to) {
   if (!can_cast(from, to)) return false;
   if (from == to) return true;
   if (to == DType::float8e8m0)
-    return every_number(source, [](double x) { return !(x < 0x1p-127 || x > 0x1p127); });
+    return !any_number(source, [](double x) { return x < 0x1p-127 || x > 0x1p127; });
   if (!is_any_float(from)) return true;
-  if (to == DType::float4e2m1) return every_number(source, [](double x) { return !std::isnan(x); });
+  if (to == DType::float4e2m1) return !any_number(source, [](double x) { return std::isnan(x); });
   if (to == DType::float8e4m3fnuz || to == DType::float8e5m2fnuz)
-    return every_number(source, [](double x) { return !std::isinf(x); });
+    return !any_number(source, [](double x) { return std::isinf(x); });
   if (!is_integer(to)) return true;
   const double end = std::ldexp(1.0, bit_width(to) - (is_signed_integer(to) ? 1 : 0));
   const double least = is_signed_integer(to) ? -end : 0;
-  return every_number(source, [=](double x) { return std::trunc(x) >= least && x < end; });
+  return !any_number(source, [=](double x) { return !(std::trunc(x) >= least && x < end); });
 }
 
 bool can_apply(Binary operation, DType dtype) {

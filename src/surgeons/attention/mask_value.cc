@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <array>
 
+#include "graft/recipes.h"
 #include "ir/walk.h"
 #include "rewrite/interface.h"
-#include "tensor/computed.h"
 #include "tensor/numbers.h"
+#include "tensor/scan.h"
 #include "tensor/storage.h"
 
 namespace graft::surgeons {
@@ -46,13 +47,16 @@ class Raiser {
     edit_.approximate("mask-value",
                       text("constants below {:g} are now {:g}", threshold_, replacement_));
     ++count_;
-    return computed(
-        DType::float32, tensor.shape(), 1, text("raised {} {}", threshold_, replacement_), {tensor},
-        [tensor, below = threshold_, to = replacement_](int64_t first, int64_t count) {
-          std::vector<double> numbers = elements_of(tensor, first, count);
-          std::ranges::replace_if(numbers, [&](double number) { return number < below; }, to);
-          return Tensor::from_reals(DType::float32, {count}, numbers).bytes();
-        });
+    const auto compute = [below = threshold_, to = static_cast<float>(replacement_)](
+                             const recipes::Pass::Blocks& blocks) {
+      std::ranges::replace_copy_if(
+          std::span(blocks.source<float>(0), blocks.count), blocks.result<float>(0),
+          [&](float number) { return number < below; }, to);
+    };
+    return recipes::results_of({text("raised {} {}", threshold_, replacement_),
+                                {{tensor}},
+                                {{DType::float32, tensor.shape()}},
+                                compute})[0];
   }
 
   void raise(AttributeValue& value) {
@@ -71,11 +75,8 @@ class Raiser {
   }
 
   bool has_low_entry(const Tensor& tensor) const {
-    constexpr int64_t kStep = kChunkBytes / sizeof(float);
-    for (int64_t first = 0; first < tensor.size(); first += kStep)
-      for (const double number : elements_of(tensor, first, std::min(kStep, tensor.size() - first)))
-        if (number < threshold_ && number != replacement_) return true;
-    return false;
+    return any_number(tensor,
+                      [&](double number) { return number < threshold_ && number != replacement_; });
   }
 
   Edit& edit_;
