@@ -68,7 +68,7 @@ bool has_large_weight(const Samples& samples) {
 }  // namespace
 
 void sample_weights(Region& region, Analysis& analysis) {
-  if (!region.inputs.empty() || region.types.size() != 1 || !region.types[0].shape) return;
+  if (!region.inputs.empty() || region.before.outputs.size() != 1 || !region.types[0].shape) return;
   const std::optional<Ints> sizes = to_ints(*region.types[0].shape);
   if (!sizes || analysis.type(region.after.outputs[0]).shape != region.types[0].shape) return;
   Ints corner = *sizes;
@@ -80,7 +80,7 @@ void sample_weights(Region& region, Analysis& analysis) {
     return;
   region.before.samples = std::move(before);
   region.after.samples = std::move(after);
-  region.types[0].shape = to_shape(corner);
+  for (Type& type : region.types) type.shape = to_shape(corner);
 }
 
 }  // namespace graft
