@@ -95,7 +95,7 @@ void replace_placeholders(Rewriter& rewriter, const Rewrite& rewrite) {
 Surgeon packed_attention_to_loop_mha() {
   return {.name = "PackedAttentionToLoopMHA",
           .summary =
-              "Turns custom::PackedAttention into a Loop of MultiHeadAttention, a pass for "
+              "Turns custom::PackedAttention into a Loop that runs MultiHeadAttention once for "
               "each sequence.",
           .declines = {"malformed", "unproven"},
           .run = [](Rewriter& rewriter) { replace_placeholders(rewriter, to_loop); }};

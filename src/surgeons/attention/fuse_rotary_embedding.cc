@@ -131,7 +131,8 @@ Pattern misplaced_operator() {
 Surgeon fuse_rotary_embedding() {
   return {.name = "FuseRotaryEmbedding",
           .summary =
-              "Turns a spelled-out rotation into RotaryEmbedding, ahead of the split into heads.",
+              "Turns a spelled-out rotation into RotaryEmbedding, and places it before the tensor "
+              "is split into heads.",
           .options = {raising::runtime_ops_option("RotaryEmbedding", kRotaryOpset)},
           .declines = {"no-gain", "not-a-rotation", "opset", "shape-mismatch", "unproven"},
           .rules = {{spelled_outline(), fuse_spelled}, {misplaced_operator(), move_operator}}};

@@ -189,8 +189,8 @@ void take_lengths_from_callers(Rewriter& rewriter) {
 Surgeon attention_mask_to_sequence_lengths() {
   return {.name = "AttentionMaskToSequenceLengths",
           .summary =
-              "Replaces the attention_mask input by the two lengths that "
-              "GroupQueryAttention takes from it.",
+              "Replaces the attention_mask input by two inputs, which hold the lengths that "
+              "GroupQueryAttention needs.",
           .run = take_lengths_from_callers};
 }
 

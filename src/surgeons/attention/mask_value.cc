@@ -100,8 +100,8 @@ void replace_mask_values(Rewriter& rewriter) {
 Surgeon replace_attention_mask_value() {
   return {.name = "ReplaceAttentionMaskValue",
           .summary =
-              "Raises the huge negative constants of attention masks, so that they can be "
-              "quantised.",
+              "Replaces the huge negative constants of attention masks by moderate ones, so that "
+              "they can be quantised.",
           .options = {{"threshold", OptionType::real, "-3e30", "Entries below this are replaced."},
                       {"replacement", OptionType::real, "-1e4", "What they become."}},
           .run = replace_mask_values};

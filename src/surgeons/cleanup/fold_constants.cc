@@ -246,7 +246,9 @@ void check_size_limit(const OptionValue& value) {
 
 Surgeon fold_constants() {
   return {.name = "FoldConstants",
-          .summary = "Stores what depends only on constants, unless the model would grow.",
+          .summary =
+              "Computes the nodes whose inputs are all constant and stores their results, unless "
+              "the model would grow.",
           .options = {{.name = "size_limit",
                        .type = OptionType::integer,
                        .default_value = "65536",

@@ -135,7 +135,9 @@ Surgeon add_intermediate_tensors_to_outputs() {
 
 Surgeon expose_quantized_output() {
   return {.name = "ExposeQuantizedOutput",
-          .summary = "Returns an output still quantised, with its scale and zero point.",
+          .summary =
+              "Removes the DequantizeLinear before an output, and returns the quantised numbers, "
+              "their scale and their zero point.",
           .options = {{"output_name", OptionType::string, "", "The output.", {}, true}},
           .run = expose_quantized};
 }

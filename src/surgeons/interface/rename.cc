@@ -49,11 +49,12 @@ void rename_values(Rewriter& rewriter, Side side) {
 }
 
 Surgeon rename_surgeon(std::string name, Side side) {
-  return {.name = std::move(name),
-          .summary = text("Renames {}s of the model.", side),
-          .options = {{"old_names", OptionType::strings, "", "The present names.", {}, true},
-                      {"new_names", OptionType::strings, "", "A new name for each.", {}, true}},
-          .run = [side](Rewriter& rewriter) { rename_values(rewriter, side); }};
+  return {
+      .name = std::move(name),
+      .summary = text("Renames {}s of the model.", side),
+      .options = {{"old_names", OptionType::strings, "", "The names that they have now.", {}, true},
+                  {"new_names", OptionType::strings, "", "A new name for each.", {}, true}},
+      .run = [side](Rewriter& rewriter) { rename_values(rewriter, side); }};
 }
 
 size_t checked_index(const Options& options, const std::string& option, size_t count) {

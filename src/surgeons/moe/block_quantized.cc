@@ -159,16 +159,18 @@ void fuse_block_quantized_layers(Rewriter& rewriter) {
 }  // namespace
 
 Surgeon fuse_block_quantized_moe() {
-  return {.name = "FuseBlockQuantizedMoE",
-          .summary =
-              "Fuses GGUF-format experts that all run for every token into one "
-              "BlockQuantizedMoE, for the nxrt runtime.",
-          .options = {{"allow_dense_moe", OptionType::boolean, "false",
-                       "Keep a layer that cannot be fused, with a warning, and do not fail."},
-                      {"_allow_perproj_v2_schema", OptionType::boolean, "false",
-                       "Experimental: let gate, up and down each have a format of their own."}},
-          .declines = {"not-a-dense-layer", "weight-layout"},
-          .run = fuse_block_quantized_layers};
+  return {
+      .name = "FuseBlockQuantizedMoE",
+      .summary =
+          "Fuses GGUF-format experts that all run for every token into one BlockQuantizedMoE. Only "
+          "the runtime called nxrt has that operator.",
+      .options =
+          {{"allow_dense_moe", OptionType::boolean, "false",
+            "Keep a layer that cannot be fused, with a warning, and do not fail."},
+           {"_allow_perproj_v2_schema", OptionType::boolean, "false",
+            "Experimental: let an expert's three projections each have a format of their own."}},
+      .declines = {"not-a-dense-layer", "weight-layout"},
+      .run = fuse_block_quantized_layers};
 }
 
 }  // namespace graft::surgeons

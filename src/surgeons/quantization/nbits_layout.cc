@@ -121,7 +121,9 @@ Surgeon remove_gidx_from_matmul_nbits() {
   };
 
   return {.name = "RemoveGidxFromMatMulNBits",
-          .summary = "Drops a g_idx that only restates the blocks, and so bars the fast kernels.",
+          .summary =
+              "Removes the g_idx input of MatMulNBits where it gives the default order, so that "
+              "the runtime can use its fast kernels.",
           .declines = {"not-constant", "reordered"},
           .rules = {{std::move(p), rewrite}}};
 }
