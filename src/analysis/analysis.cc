@@ -227,18 +227,16 @@ Type Analysis::completed(Type inferred, const Value* value) {
     inferred.shape = Shape(declared.shape->size(), Dim::blank());
   if (!inferred.shape) return inferred;
 
-  const bool comparable = declared.shape && declared.shape->size() == inferred.shape->size();
+  // Runtimes hold callers to the sizes on the model's inputs, and check no others.
+  const bool is_contract = value->is_input() && &value->graph() == &model_.graph();
   for (size_t axis = 0; axis < inferred.shape->size(); ++axis) {
     Dim& size = (*inferred.shape)[axis];
     const bool unknown = mentions(size, Symbol::Kind::blank) || is_too_complex(size) ||
                          (size.value() && *size.value() < 0);
-    if (!unknown && !mentions(size, Symbol::Kind::fresh)) continue;
-    const Dim stated = comparable ? read_size((*declared.shape)[axis]) : Dim::blank();
-    if (!mentions(stated, Symbol::Kind::blank) && (unknown || is_grounded(stated))) {
-      size = stated;
-    } else if (unknown) {
+    if (!unknown) continue;
+    if (is_contract) size = read_size((*declared.shape)[axis]);
+    if (!is_contract || mentions(size, Symbol::Kind::blank))
       size = fresh_dim(text("{}.{}", value->id(), axis));
-    }
   }
   return inferred;
 }

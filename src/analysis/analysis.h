@@ -13,7 +13,8 @@ namespace graft {
 
 /// Types, symbolic shapes, contents and constants, each worked out when first asked for.
 /// Rewrites keep what values mean, so facts stay true across them, and staged values have
-/// facts too. What a file declares is used only where inference has no answer.
+/// facts too. A declared dtype or rank is used where inference has no answer. Declared sizes
+/// count only on the model's inputs.
 class Analysis {
  public:
   explicit Analysis(const Model& model) : model_(model) {}

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/analysis.h"
+#include "analysis/size_origins.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
 
@@ -23,37 +24,10 @@ const Value* read_size(Edit& edit, const Value* x, int64_t axis) {
   return edit.op("Shape", {x}, std::move(bounds));
 }
 
-// For each size that a model input has, where to read it.
-struct InputSizes {
-  struct Source {
-    const Value* input;
-    int64_t axis;
-    size_t rank;
-  };
-  struct Less {
-    bool operator()(const Dim& a, const Dim& b) const { return Polynomial::compare(a, b) < 0; }
-  };
-
-  std::map<Dim, Source, Less> sources;
-
-  explicit InputSizes(Analysis& analysis) {
-    for (const Value* input : analysis.model().graph().inputs()) {
-      const Shape* shape = analysis.shape(input);
-      for (size_t axis = 0; shape && axis < shape->size(); ++axis) {
-        const Source source{input, static_cast<int64_t>(axis), shape->size()};
-        Source& best = sources.try_emplace((*shape)[axis], source).first->second;
-        if (source.rank < best.rank) best = source;
-      }
-    }
-  }
-};
-
-const Value* read_from_input(Edit& edit, const Dim& size) {
+const Value* read_from_input(Edit& edit, const Dim& size, const Value* holder) {
   if (is_in_function(edit.graph())) return nullptr;
-  const InputSizes& known = edit.analysis().cached([&] { return InputSizes(edit.analysis()); });
-  const auto found = known.sources.find(size);
-  return found == known.sources.end() ? nullptr
-                                      : read_size(edit, found->second.input, found->second.axis);
+  const auto* source = SizeOrigins::of(edit.analysis()).source_of(size, holder);
+  return source ? read_size(edit, source->input, static_cast<int64_t>(source->axis)) : nullptr;
 }
 
 }  // namespace
@@ -111,19 +85,19 @@ const Value* size_of(Edit& edit, const Value* x, int64_t axis) {
   if (const auto counted = shape ? normalize_axis(axis, shape->size()) : std::nullopt) {
     const Dim& size = (*shape)[*counted];
     if (size.value()) return edit.ints({*size.value()});
-    if (const Value* shared = read_from_input(edit, size)) return shared;
+    if (const Value* shared = read_from_input(edit, size, x)) return shared;
   }
   return read_size(edit, x, axis);
 }
 
-const Value* size_from_inputs(Edit& edit, const Dim& size) {
+const Value* size_from_inputs(Edit& edit, const Dim& size, const Value* holder) {
   if (size.value()) return edit.ints({*size.value()});
-  if (const Value* whole = read_from_input(edit, size)) return whole;
+  if (const Value* whole = read_from_input(edit, size, holder)) return whole;
   const Value* sum = Polynomial::offset(size) ? edit.ints({Polynomial::offset(size)}) : nullptr;
   for (const Term& term : Polynomial::terms(size)) {
     const Value* part = term.coefficient == 1 ? nullptr : edit.ints({term.coefficient});
     for (const SymbolPtr& symbol : term.factors) {
-      const Value* factor = read_from_input(edit, Polynomial::make(*symbol));
+      const Value* factor = read_from_input(edit, Polynomial::make(*symbol), holder);
       if (!factor) return nullptr;
       part = part ? edit.op("Mul", {part, factor}) : factor;
     }

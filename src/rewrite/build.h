@@ -25,7 +25,7 @@ const Value* reduce(Edit& edit, OpId op, const Value* x, const Ints& axes, bool 
 const Value* size_of(Edit& edit, const Value* x, int64_t axis);
 
 /// A symbolic size as an int64[1] computed from the model's inputs; null if they do not determine
-/// it.
-const Value* size_from_inputs(Edit& edit, const Dim& size);
+/// it. `holder` has that size in its shape or its contents.
+const Value* size_from_inputs(Edit& edit, const Dim& size, const Value* holder);
 
 }  // namespace graft::build

@@ -42,7 +42,7 @@ const Value* kernel_bias(Edit& edit, const Value* sum, const Attention& attentio
   const Shape& shape = *edit.analysis().shape(bias);
   if (shape[2] == attention.scores.queries && shape[3] == attention.scores.keys) return bias;
   const auto tokens = [&](const Heads& heads) {
-    const Value* shared = build::size_from_inputs(edit, heads.sizes.tokens);
+    const Value* shared = build::size_from_inputs(edit, heads.sizes.tokens, heads.value);
     return shared ? shared : build::size_of(edit, heads.value, HeadSizes::token_axis(heads.layout));
   };
   return edit.op("Expand",

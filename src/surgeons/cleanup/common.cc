@@ -16,6 +16,16 @@ bool is_stored(const Value& value) {
   return value.initializer() || produced_by(&value, "Constant");
 }
 
+bool may_be_stored(const Value* value, const Tensor& tensor) {
+  const auto keeps_zeros = [](const Use& use) {
+    return use.slot == 1 && use.node->is("Reshape") && use.node->int_or("allowzero", 0) != 0;
+  };
+  if (tensor.dtype() != DType::int64 || std::ranges::none_of(value->uses(), keeps_zeros))
+    return true;
+  const Ints sizes = tensor.ints();
+  return std::ranges::count(sizes, 0) == 0 || std::ranges::count(sizes, -1) == 0;
+}
+
 bool only_names_an_output(const Node& node) {
   if (!node.is("Identity") || !node.input(0) || !node.output_is_used(0)) return false;
   const auto returns = [&](const Use& use) { return use.node == &node.graph().sink(); };

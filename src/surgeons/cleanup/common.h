@@ -14,6 +14,10 @@ bool replace(Rewriter& rewriter, const Value* output,
 /// An initializer or the output of a `Constant` node, as opposed to something computed from them.
 bool is_stored(const Value& value);
 
+/// False for the target of a `Reshape` that has both -1 and a real 0. Runtimes accept that when
+/// it is computed, but the model is invalid once it is a constant.
+bool may_be_stored(const Value* value, const Tensor& tensor);
+
 /// Whether the node is an `Identity` that a graph needs in order to return its input by that name.
 bool only_names_an_output(const Node& node);
 

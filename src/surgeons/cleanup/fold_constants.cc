@@ -68,7 +68,8 @@ class Fold {
   bool is_candidate() const {
     if (!may_go(node_)) return false;
     const Tensor* known = node_.output_count() == 1 ? analysis_.constant(node_.output()) : nullptr;
-    if (known && known->size() <= kLargestOperand) return true;
+    if (known && known->size() <= kLargestOperand)
+      return cleanup::may_be_stored(node_.output(), *known);
     if (node_.input_count() == 0) return known != nullptr;
     return std::ranges::all_of(operands_of(node_),
                                [&](const Value* operand) { return is_stored_constant(operand); });

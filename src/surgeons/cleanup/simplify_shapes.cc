@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <map>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "analysis/analysis.h"
 #include "analysis/shapes.h"
+#include "analysis/size_origins.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
 #include "rewrite/build.h"
@@ -74,7 +74,7 @@ bool make_constant(Rewriter& rewriter, const Node& node) {
     if (!node.output_is_used(slot)) continue;
     const Value* output = node.output(slot);
     const Facts& facts = rewriter.analysis().facts(output);
-    if (facts.contents && facts.constant)
+    if (facts.contents && facts.constant && cleanup::may_be_stored(output, *facts.constant))
       changed = cleanup::replace(rewriter, output,
                                  [&](Edit& edit) { return edit.constant(*facts.constant); }) ||
                 changed;
@@ -82,7 +82,8 @@ bool make_constant(Rewriter& rewriter, const Node& node) {
   return changed || ((node.is("Reshape") || node.is("Expand")) && fix_target(rewriter, node));
 }
 
-const Value* stage_from_inputs(Edit& edit, const Facts& facts) {
+const Value* stage_from_inputs(Edit& edit, const Value* value) {
+  const Facts& facts = edit.analysis().facts(value);
   Inputs parts;
   Ints numbers;
   const auto flush_numbers = [&] {
@@ -93,7 +94,7 @@ const Value* stage_from_inputs(Edit& edit, const Facts& facts) {
       numbers.push_back(*size.value());
     } else {
       flush_numbers();
-      parts.push_back(build::size_from_inputs(edit, size));
+      parts.push_back(build::size_from_inputs(edit, size, value));
     }
   }
   flush_numbers();
@@ -110,16 +111,6 @@ const Value* stage_from_inputs(Edit& edit, const Facts& facts) {
 class Detours {
  public:
   explicit Detours(Rewriter& rewriter) : analysis_(rewriter.analysis()) {
-    for (const Value* input : analysis_.model().graph().inputs()) {
-      const Shape shape = analysis_.type(input).shape.value_or(Shape());
-      for (const Dim& size : shape) {
-        const Symbol* symbol = as_symbol(size);
-        if (!symbol) continue;
-        size_t& rank =
-            lowest_rank_.try_emplace({symbol->kind, symbol->name}, shape.size()).first->second;
-        rank = std::min(rank, shape.size());
-      }
-    }
     for (const Node* node : rewritable_nodes(rewriter.model())) visit(*node);
   }
 
@@ -146,8 +137,9 @@ class Detours {
       if (!facts.contents || facts.constant) continue;
       rank_read_[node.output(slot)] = read;
       const auto needs_as_much = [&](const Symbol& symbol) {
-        const auto lowest = lowest_rank_.find({symbol.kind, symbol.name});
-        return lowest == lowest_rank_.end() || lowest->second >= read;
+        const auto* source =
+            SizeOrigins::of(analysis_).source_of(Polynomial::make(symbol), node.output(slot));
+        return !source || source->rank >= read;
       };
       if (std::ranges::none_of(*facts.contents,
                                [&](const Dim& size) { return mentions(size, needs_as_much); }))
@@ -169,7 +161,6 @@ class Detours {
   }
 
   Analysis& analysis_;
-  std::map<std::pair<Symbol::Kind, std::string>, size_t> lowest_rank_;
   std::unordered_map<const Value*, size_t> rank_read_;
   Inputs avoidable_;
 };
@@ -178,9 +169,7 @@ void simplify_all_shapes(Rewriter& rewriter) {
   rewriter.settle({{{}, make_constant}});
   for (const Value* value : Detours(rewriter).ends()) {
     if (value->uses().empty()) continue;
-    cleanup::replace(rewriter, value, [&](Edit& edit) {
-      return stage_from_inputs(edit, rewriter.analysis().facts(value));
-    });
+    cleanup::replace(rewriter, value, [&](Edit& edit) { return stage_from_inputs(edit, value); });
   }
 }
 
