@@ -3,80 +3,76 @@
 #include <algorithm>
 #include <map>
 
+#include "analysis/analysis.h"
 #include "graft/surgeon.h"
 #include "graft/text.h"
-#include "ir/walk.h"
 #include "ops/runtime_ops.h"
+#include "pipeline/attention_count.h"
 #include "pipeline/profiles.h"
 
 namespace graft {
 namespace {
 
-// Exporters put a cast, a guard against NaN or dropout between the weights and their product.
-bool feeds_product(const Value* weights, int steps_left) {
-  return weights && std::ranges::any_of(weights->uses(), [&](const Use& use) {
-           const Node& reader = *use.node;
-           return reader.is("MatMul") || reader.is("Einsum") ||
-                  (steps_left > 0 && feeds_product(reader.output(), steps_left - 1));
-         });
-}
-
-bool is_spelled_out_attention(const Node* node) {
-  return node->is("Softmax") && feeds_product(node->output(), 3);
-}
-
-bool is_attention(const Node* node) {
-  return node->op_type == "Attention" || node->is(mha::kOp) || is_spelled_out_attention(node);
-}
-
-bool has_node(const Model& model, bool (*is_wanted)(const Node*)) {
-  return std::ranges::any_of(all_graphs(model), [&](const Graph* graph) {
-    return std::ranges::any_of(graph->nodes(), is_wanted);
-  });
-}
-
 const SurgeonTraits& traits_of(const SurgeonReport& surgeon, const Registry& registry) {
   return registry.find(surgeon.name).traits;
 }
 
-// The reports of the surgeons that were to deal with attention.
-struct AttentionReports {
-  std::vector<const SurgeonReport*> raising;
-  std::vector<const SurgeonReport*> fusing;
+// What the surgeons that deal with attention did, and what they declined of their own work.
+struct AttentionWork {
+  bool was_to_fuse = false;
+  size_t applied = 0;
+  /// At attentions that are spelled out, and at those that are one operator.
+  SurgeonReport at_spelled;
+  SurgeonReport at_operators;
 };
 
-AttentionReports attention_reports(const ModelReport& report, const Registry& registry) {
-  AttentionReports found;
+AttentionWork attention_work(const ModelReport& report, const Registry& registry) {
+  AttentionWork work;
   for (const SurgeonReport& surgeon : report.surgeons) {
-    const AttentionRole role = traits_of(surgeon, registry).attention;
-    if (role == AttentionRole::raises) found.raising.push_back(&surgeon);
-    if (role == AttentionRole::fuses_cache) found.fusing.push_back(&surgeon);
+    const SurgeonTraits& traits = traits_of(surgeon, registry);
+    if (traits.attention == AttentionRole::none) continue;
+    work.was_to_fuse = work.was_to_fuse || traits.attention == AttentionRole::fuses_cache;
+    work.applied += surgeon.applied;
+    for (const Decline& decline : surgeon.declines) {
+      if (std::ranges::count(traits.out_of_scope, decline.code) > 0) continue;
+      SurgeonReport& cause =
+          decline.op.ends_with("Attention") ? work.at_operators : work.at_spelled;
+      if (cause.name.empty()) cause.name = surgeon.name;
+      if (cause.name == surgeon.name) cause.declines.push_back(decline);
+    }
   }
-  return found;
+  return work;
 }
 
-// Without a cache, raising is all the fusion that there is to do.
-bool raised_an_encoder(const Model& model, const AttentionReports& reports,
-                       const Registry& registry) {
-  for (const SurgeonReport* surgeon : reports.fusing)
-    for (const Decline& decline : surgeon->declines)
-      if (std::ranges::count(traits_of(*surgeon, registry).out_of_scope, decline.code) == 0)
-        return false;
-  return std::ranges::any_of(reports.raising,
-                             [](const SurgeonReport* surgeon) { return surgeon->applied > 0; }) &&
-         !has_node(model, is_spelled_out_attention);
-}
-
-std::string why_unfused(const AttentionReports& reports) {
-  for (const auto* surgeons : {&reports.fusing, &reports.raising})
-    for (const SurgeonReport* surgeon : *surgeons)
-      if (!surgeon->declines.empty()) return describe_declines(*surgeon);
-  return "the model's attention is in no form that graft recognises";
+// Without a cache, one operator is all the fusion that there is to do.
+void warn_of_attention(const Target& target, const Registry& registry, const Model& model,
+                       ModelReport& report) {
+  const AttentionWork work = attention_work(report, registry);
+  if (!work.was_to_fuse) return;
+  const AttentionCount count = count_attentions(model);
+  const auto warn = [&](const std::string& shortfall, const SurgeonReport& cause) {
+    report.warnings.push_back(text("the {} profile {}: {}", target.provider, shortfall,
+                                   cause.declines.empty()
+                                       ? "the form is not one that graft recognises"
+                                       : describe_declines(cause)));
+  };
+  const std::string none = "fused no attention";
+  if (count.spelled_out > 0)
+    warn(count.fused == 0
+             ? none
+             : text("left {} of {} attentions unfused", count.spelled_out, count.total()),
+         work.at_spelled);
+  if (const size_t missed = work.at_operators.declines.size(); missed > 0)
+    warn(work.applied == 0 && missed == count.total()
+             ? none
+             : text("did not make GroupQueryAttention of {} of {} attentions", missed,
+                    count.total()),
+         work.at_operators);
 }
 
 std::string why_left(OpId op, const ModelReport& report, const Registry& registry) {
   if (op == OpId("Range"))
-    return "fix the model's sizes with --fixed_param_dict, and they become constants";
+    return "one that depends only on sizes becomes a constant once --fixed_param_dict fixes them";
   for (const SurgeonReport& surgeon : report.surgeons) {
     if (traits_of(surgeon, registry).attention == AttentionRole::raises) continue;
     SurgeonReport at_op{surgeon.name};
@@ -84,7 +80,24 @@ std::string why_left(OpId op, const ModelReport& report, const Registry& registr
                          [&](const Decline& decline) { return decline.op == to_string(op); });
     if (!at_op.declines.empty()) return describe_declines(at_op);
   }
-  return "no step of the profile lowers it, but --onnx_standard on the input does";
+  return op.domain.empty() ? "no step of the profile could lower it"
+                           : "no step of the profile lowers it; try --onnx_standard on the input";
+}
+
+// The analysis is asked only if the type occurs at all.
+bool multiplies_in_bfloat16(const Model& model) {
+  const Graph& graph = model.graph();
+  const auto is_declared = [](const Value* value) {
+    const Tensor* weights = value->initializer();
+    return (weights ? weights->dtype() : value->declared.type.dtype) == DType::bfloat16;
+  };
+  if (std::ranges::none_of(graph.inputs(), is_declared) &&
+      std::ranges::none_of(graph.initializers(), is_declared))
+    return false;
+  Analysis analysis(model);
+  return std::ranges::any_of(graph.nodes(), [&](const Node* node) {
+    return node->is("MatMul") && analysis.dtype(node->input(1)) == DType::bfloat16;
+  });
 }
 
 }  // namespace
@@ -102,16 +115,8 @@ std::string describe_declines(const SurgeonReport& report) {
 void warn_of_shortfalls(const Target& target, const Registry& registry, const Model& model,
                         ModelReport& report) {
   const auto& left = report.operators_after;
-  const AttentionReports attention = attention_reports(report, registry);
-  if (!attention.fusing.empty() && !left.contains(to_string(gqa::kOp)) &&
-      has_node(model, is_attention) && !raised_an_encoder(model, attention, registry))
-    report.warnings.push_back(
-        text("the {} profile fused no attention: {}", target.provider, why_unfused(attention)));
-  const auto is_bfloat16 = [](const Declaration& output) {
-    return output.type.dtype == DType::bfloat16;
-  };
-  if (target.provider == "cpu" && left.contains("MatMul") &&
-      std::ranges::any_of(model.graph().output_declarations, is_bfloat16))
+  warn_of_attention(target, registry, model, report);
+  if (target.provider == "cpu" && multiplies_in_bfloat16(model))
     report.warnings.emplace_back(
         "the model is bfloat16, in which ONNX Runtime's CPU provider lacks kernels; export it in "
         "float32, as graft capture does with --precision fp32");
