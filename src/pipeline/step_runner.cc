@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/walk.h"
+#include "pipeline/checker_watch.h"
 #include "pipeline/joint_observer.h"
 #include "pipeline/shortfalls.h"
 #include "rewrite/assumptions.h"
@@ -65,6 +66,7 @@ StepRunner::Result StepRunner::run(Model& model, const std::string& component,
   ModelReport& report = result.report;
   report.component = component;
   report.operators_before = count_operators(model);
+  const CheckerWatch checker(model, report.operators_before);
   observer.before_surgery(model);
   run_on_engine(steps, model, observer, result);
   for (size_t i = first_planned; i < steps.size(); ++i)
@@ -73,6 +75,7 @@ StepRunner::Result StepRunner::run(Model& model, const std::string& component,
   report.operators_after = count_operators(model);
   if (std::ranges::count(steps, Step::Origin::profile, &Step::origin) > 0)
     warn_of_shortfalls(*plan_.target, registry_of(options_), model, report);
+  if (result.changed) checker.warn_if_refused(model, report);
   observer.after_surgery(model, report);
   return result;
 }
