@@ -19,6 +19,9 @@ struct VerifyOptions {
   std::string python = {};
   /// Such as "cuda". Empty means the CPU, or for `apply_verified` the target's provider.
   std::string execution_provider = {};
+  /// .npz files of inputs, on which whole models are compared in place of made-up ones. With
+  /// these, `apply_verified` runs the whole model however large it is.
+  std::vector<std::string> feeds = {};
 };
 
 /// The outcome of comparing two models. It is true only if they are the same.

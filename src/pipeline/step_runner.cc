@@ -77,6 +77,8 @@ StepRunner::Result StepRunner::run(Model& model, const std::string& component,
     warn_of_shortfalls(*plan_.target, registry_of(options_), model, report);
   if (result.changed) checker.warn_if_refused(model, report);
   observer.after_surgery(model, report);
+  has_changed_a_model_ = has_changed_a_model_ || result.changed;
+  if (verifier) feeds_used_.insert(verifier->feeds_used().begin(), verifier->feeds_used().end());
   return result;
 }
 
@@ -85,6 +87,11 @@ void StepRunner::finish() const {
     if (!dims_fixed_.contains(name))
       throw Error(text("no component has a dimension {}", quote(name)),
                   "graft inspect shows the dimensions of each");
+  if (plan_.verify && has_changed_a_model_)
+    for (const std::string& feeds : plan_.verify->feeds)
+      if (!feeds_used_.contains(feeds))
+        throw UsageError(text("{}: no model that was rewritten has all of these inputs", feeds),
+                         "name the arrays as graft inspect names the model's inputs");
   if (options_.strict) strictness_.enforce();
 }
 

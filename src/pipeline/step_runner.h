@@ -28,7 +28,8 @@ class StepRunner {
   /// `component` is empty for a model that is not in a package.
   Result run(Model& model, const std::string& component, const StepGroups& groups);
 
-  /// After the last model. Throws if a fixed dimension is in none, or if `strict` is not met.
+  /// After the last model. Throws if a fixed dimension is in none, if feeds suit none, or if
+  /// `strict` is not met.
   void finish() const;
 
  private:
@@ -42,6 +43,8 @@ class StepRunner {
   const ApplyOptions& options_;
   Strictness strictness_;
   std::set<std::string> dims_fixed_;
+  std::set<std::string> feeds_used_;
+  bool has_changed_a_model_ = false;
   /// What reading the model did on behalf of a surgeon.
   std::map<const Surgeon*, size_t> done_by_reader_;
 };

@@ -56,8 +56,12 @@ Comparer::Comparer(VerifyOptions options)
   if (options_.execution_provider.empty()) options_.execution_provider = "cpu";
 }
 
+fs::path Comparer::file_of(size_t pair, Side side) const {
+  return folder_of(pair) / (side == Side::before ? "before.onnx" : "after.onnx");
+}
+
 fs::path Comparer::submit(size_t pair, Side side, const Model& model) const {
-  const fs::path path = folder_of(pair) / (side == Side::before ? "before.onnx" : "after.onnx");
+  const fs::path path = file_of(pair, side);
   // Tensors that shape inference has to read stay inline, and weights are mapped, not parsed.
   write_model(model, path.string(), {.save_as_external_data = true, .size_threshold = 1 << 16});
   return path;
@@ -72,10 +76,22 @@ std::vector<Verification> Comparer::compare_rewrites(const std::vector<size_t>& 
   return ask_python("rewrites", {list.string()});
 }
 
+Verification Comparer::compare_on_feeds(size_t pair, std::vector<std::string>& used) const {
+  std::vector<std::string> arguments = {file_of(pair, Side::before).string(),
+                                        file_of(pair, Side::after).string()};
+  arguments.insert(arguments.end(), options_.feeds.begin(), options_.feeds.end());
+  Verification result = ask_python("whole", arguments).at(0);
+  const Json answer = parse_plain_json(File(answer_file()).read_all());
+  for (const Json& index : answer.at("used"))
+    used.push_back(options_.feeds.at(index.get<size_t>()));
+  return result;
+}
+
 Verification Comparer::compare_files(const fs::path& before, const fs::path& after,
                                      const std::vector<std::string>& feeds) const {
   std::vector<std::string> arguments = {before.string(), after.string()};
   arguments.insert(arguments.end(), feeds.begin(), feeds.end());
+  arguments.insert(arguments.end(), options_.feeds.begin(), options_.feeds.end());
   return ask_python("files", arguments).at(0);
 }
 
@@ -88,7 +104,7 @@ fs::path Comparer::keep(size_t pair) const {
 std::vector<Verification> Comparer::ask_python(const char* question,
                                                const std::vector<std::string>& arguments) const {
   const std::string& python = options_.python;
-  const fs::path answer = scratch_.path() / "answer.json", log = scratch_.path() / "log";
+  const fs::path answer = answer_file(), log = scratch_.path() / "log";
   std::vector<std::string> command = {python, "-m", "onnx_graft._verification"};
   command.insert(command.end(), {question, answer.string(), options_.execution_provider});
   command.insert(command.end(), arguments.begin(), arguments.end());

@@ -26,7 +26,11 @@ class Comparer {
   /// Compares submitted pairs in one process, up to the first that differs. The CPU stands in for a
   /// missing provider, and an error that the result declares is only measured.
   std::vector<Verification> compare_rewrites(const std::vector<size_t>& pairs) const;
-  /// As `graft verify` does.
+  /// The same for one pair, on those of the options' feeds that suit it, which it adds to `used`.
+  /// If none does, inputs are made up.
+  Verification compare_on_feeds(size_t pair, std::vector<std::string>& used) const;
+  bool has_feeds() const { return !options_.feeds.empty(); }
+  /// As `graft verify` does, on the options' feeds and these.
   Verification compare_files(const std::filesystem::path& before,
                              const std::filesystem::path& after,
                              const std::vector<std::string>& feeds) const;
@@ -37,6 +41,8 @@ class Comparer {
   std::filesystem::path folder_of(size_t pair) const {
     return scratch_.path() / std::to_string(pair);
   }
+  std::filesystem::path file_of(size_t pair, Side side) const;
+  std::filesystem::path answer_file() const { return scratch_.path() / "answer.json"; }
   std::vector<Verification> ask_python(const char* question,
                                        const std::vector<std::string>& arguments) const;
 

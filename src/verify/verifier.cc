@@ -38,8 +38,8 @@ Verifier::Verifier(VerifyOptions options) : comparer_(std::move(options)), check
 
 void Verifier::before_surgery(const Model& original) {
   const uint64_t bytes = weight_bytes(original);
-  is_small_ = bytes <= kLargestWholeModel;
-  if (is_small_) {
+  runs_whole_ = bytes <= kLargestWholeModel || comparer_.has_feeds();
+  if (runs_whole_) {
     comparer_.submit(kWhole, Comparer::Side::before, original);
   } else {
     checks_[kWhole].message = text("its {} of weights are not loaded", format_bytes(bytes));
@@ -74,11 +74,12 @@ void Verifier::after_surgery(const Model& result, ModelReport& report) {
   add_changes_without_regions(report);
   if (checks_[kWhole].sites == 0) return;
   // The whole comes last, so that a difference is blamed on its rewrite where that can be done.
-  if (is_small_) {
+  if (runs_whole_) {
     comparer_.submit(kWhole, Comparer::Side::after, result);
-    submitted_.push_back(kWhole);
+    if (!comparer_.has_feeds()) submitted_.push_back(kWhole);
   }
   if (!submitted_.empty()) run(submitted_);
+  if (comparer_.has_feeds()) run_whole_on_feeds();
   require_coverage(report);
   report.checks = std::move(checks_);
 }
@@ -98,23 +99,34 @@ void Verifier::add_changes_without_regions(const ModelReport& report) {
 
 void Verifier::run(const std::vector<size_t>& pairs) {
   const std::vector<Verification> results = comparer_.compare_rewrites(pairs);
-  for (size_t i = 0; i < results.size(); ++i) {
-    const Verification& result = results[i];
-    Check& check = checks_[pairs.at(i)];
-    if (result.verdict == Verification::Verdict::different) {
-      const std::filesystem::path kept = comparer_.keep(pairs[i]);
-      throw VerificationFailed(
-          text("{} computes something else: {}", subject_of(check), printable(result.message)),
-          text("nothing was written. To see it again: graft verify {} {}",
-               (kept / "before.onnx").string(), (kept / "after.onnx").string()));
-    }
-    if (result.verdict == Verification::Verdict::same) check.verdict = Verdict::same;
-    if (result.verdict == Verification::Verdict::approximate) check.verdict = Verdict::approximate;
-    check.error = result.error;
-    check.tolerance = result.tolerance;
-    const bool has_both = !check.message.empty() && !result.message.empty();
-    check.message += (has_both ? "\n" : "") + result.message;
+  for (size_t i = 0; i < results.size(); ++i) record(pairs.at(i), results[i]);
+}
+
+void Verifier::run_whole_on_feeds() {
+  record(kWhole, comparer_.compare_on_feeds(kWhole, feeds_used_));
+  if (!feeds_used_.empty() && checks_[kWhole].verdict == Verdict::not_run)
+    throw VerificationNotRun(text("the model was not verified on {}: {}", join(feeds_used_),
+                                  printable(checks_[kWhole].message)),
+                             "nothing was written");
+}
+
+void Verifier::record(size_t pair, const Verification& result) {
+  Check& check = checks_[pair];
+  if (result.verdict == Verification::Verdict::different) {
+    const std::filesystem::path kept = comparer_.keep(pair);
+    std::string flags;
+    for (const std::string& feeds : feeds_used_) flags += " --feeds " + feeds;
+    throw VerificationFailed(
+        text("{} computes something else: {}", subject_of(check), printable(result.message)),
+        text("nothing was written. To see it again: graft verify {} {}{}",
+             (kept / "before.onnx").string(), (kept / "after.onnx").string(), flags));
   }
+  if (result.verdict == Verification::Verdict::same) check.verdict = Verdict::same;
+  if (result.verdict == Verification::Verdict::approximate) check.verdict = Verdict::approximate;
+  check.error = result.error;
+  check.tolerance = result.tolerance;
+  const bool has_both = !check.message.empty() && !result.message.empty();
+  check.message += (has_both ? "\n" : "") + result.message;
 }
 
 // A rewrite that was not checked by itself needs the whole model to have been. The exception is
@@ -130,7 +142,7 @@ void Verifier::require_coverage(ModelReport& report) const {
     const std::string problem =
         text("{} was not verified: {}", subject_of(check), printable(check.message));
     const bool excused = whole.verdict == Verdict::approximate ||
-                         (model_wide_.contains(index) && !is_small_ && any_ran);
+                         (model_wide_.contains(index) && !runs_whole_ && any_ran);
     if (!excused)
       throw VerificationNotRun(problem, text("nothing was written. Nor was the whole model run: {}",
                                              printable(whole.message)));

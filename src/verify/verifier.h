@@ -12,7 +12,8 @@
 
 namespace graft {
 
-/// Verifies the surgery on one model: each rewrite by itself, and the whole if it is small.
+/// Verifies the surgery on one model: each rewrite by itself, and the whole if it is small or
+/// there are feeds for it.
 class Verifier final : public Observer {
  public:
   explicit Verifier(VerifyOptions options);
@@ -22,9 +23,14 @@ class Verifier final : public Observer {
   /// Fills in `report.checks`. Throws `VerificationFailed` or `VerificationNotRun`.
   void after_surgery(const Model& result, ModelReport& report) override;
 
+  /// Those of the options' feeds that the whole model was run on.
+  const std::vector<std::string>& feeds_used() const { return feeds_used_; }
+
  private:
   void add_changes_without_regions(const ModelReport& report);
   void run(const std::vector<size_t>& pairs);
+  void run_whole_on_feeds();
+  void record(size_t pair, const Verification& result);
   void require_coverage(ModelReport& report) const;
 
   Comparer comparer_;
@@ -37,7 +43,8 @@ class Verifier final : public Observer {
   std::vector<size_t> submitted_;
   std::unordered_map<std::string, size_t> by_key_;
   std::map<std::string, size_t> staged_counts_;
-  bool is_small_ = false;
+  std::vector<std::string> feeds_used_;
+  bool runs_whole_ = false;
 };
 
 }  // namespace graft

@@ -1,12 +1,14 @@
 """Makes the comparisons that graft's C++ library asks for, and writes the answer as JSON.
 
 rewrites ANSWER PROVIDER LIST                   LIST names the folders beside it that hold pairs
+whole ANSWER PROVIDER BEFORE AFTER FEEDS...     a rewritten model, on those FEEDS that suit it
 files ANSWER PROVIDER BEFORE AFTER [FEEDS...]   as `graft verify`
 """
 
 import json
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 from onnx_graft._errors import Error, UsageError
@@ -14,7 +16,7 @@ from onnx_graft._verification.comparer import compare_models
 from onnx_graft._verification.model import Model
 from onnx_graft._verification.result import Verification, printable, severity
 from onnx_graft._verification.runtime import CPU, is_available, provider_named
-from onnx_graft._verify import verify
+from onnx_graft._verify import read_feeds, verify
 
 LARGEST_ERROR = 1e300  # JSON has no infinity.
 
@@ -36,10 +38,24 @@ def as_json(result: Verification) -> dict[str, object]:
     }
 
 
+def error_as_json(error: Error) -> dict[str, object]:
+    return {
+        "error": printable(error.message),
+        "hint": printable(error.hint),
+        "is_usage": isinstance(error, UsageError),
+    }
+
+
+def provider_or_cpu(name: str) -> tuple[str, list[str]]:
+    """The provider to run on, and a note if it is not the one that was asked for."""
+    provider = provider_named(name)
+    if is_available(provider):
+        return provider, []
+    return CPU, [f"run on the CPU, as this runtime has no {provider}"]
+
+
 def compare_rewrites(provider: str, pair_list: str) -> dict[str, object]:
-    provider, notes = provider_named(provider), []
-    if not is_available(provider):
-        provider, notes = CPU, [f"run on the CPU, as this runtime has no {provider}"]
+    provider, notes = provider_or_cpu(provider)
     results = []
     for name in Path(pair_list).read_text().split():
         folder = Path(pair_list).with_name(name)
@@ -52,21 +68,37 @@ def compare_rewrites(provider: str, pair_list: str) -> dict[str, object]:
     return {"results": results}
 
 
+def compare_whole(provider: str, before: str, after: str, *feeds: str) -> dict[str, object]:
+    provider, notes = provider_or_cpu(provider)
+    try:
+        original, rewritten = Model(Path(before)), Model(Path(after))
+        # In a package, feeds go to the models that have all their inputs.
+        names = original.inputs.keys() | rewritten.inputs.keys()
+        own = {path: arrays for path, arrays in read_feeds(feeds).items() if arrays.keys() <= names}
+        result = compare_models(original, rewritten, provider, own, tolerate_approximations=True)
+    except Error as error:
+        return error_as_json(error)
+    result.notes += notes
+    if own:
+        result.notes.append(f"the whole model was run on {printable(', '.join(own))}")
+    return {"results": [as_json(result)], "used": [feeds.index(path) for path in own]}
+
+
 def compare_files(provider: str, before: str, after: str, *feeds: str) -> dict[str, object]:
     try:
         result = verify(before, after, feeds=feeds, execution_provider=provider)
     except Error as error:
-        return {
-            "error": printable(error.message),
-            "hint": printable(error.hint),
-            "is_usage": isinstance(error, UsageError),
-        }
+        return error_as_json(error)
     return {"results": [as_json(result)]}
 
 
 def main(question: str, answer: str, *arguments: str) -> None:
-    compare = compare_rewrites if question == "rewrites" else compare_files
-    Path(answer).write_text(json.dumps(compare(*arguments)))
+    comparers: dict[str, Callable[..., dict[str, object]]] = {
+        "rewrites": compare_rewrites,
+        "whole": compare_whole,
+        "files": compare_files,
+    }
+    Path(answer).write_text(json.dumps(comparers[question](*arguments)))
 
 
 if __name__ == "__main__":
