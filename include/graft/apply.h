@@ -58,13 +58,18 @@ struct ApplyOptions {
   bool explain = false;
   /// Called often during surgery. It may throw to cancel.
   std::function<void()> checkpoint = {};
+
+  /// Files that no output may replace, such as those that rules were read from. The config and
+  /// the feeds need not be listed.
+  std::vector<std::string> protected_files = {};
 };
 
 /// Rewrites a model in memory. If it throws, the model may be partly rewritten.
 Report apply(Model& model, const ApplyOptions& options);
 
 /// Reads, rewrites and writes a model file or a package folder. A workflow supplies the paths that
-/// are empty. If it throws, nothing was written.
+/// are empty. If it throws, nothing was written. It waits for other runs that write the same
+/// output.
 Report apply(const std::string& input, const std::string& output, const ApplyOptions& options);
 
 }  // namespace graft

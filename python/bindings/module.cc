@@ -165,10 +165,15 @@ void bind_options(nb::module_& module) {
       .def_rw("exact", &ApplyOptions::exact)
       .def_rw("strict", &ApplyOptions::strict)
       .def_rw("dry_run", &ApplyOptions::dry_run)
-      .def_rw("explain", &ApplyOptions::explain);
+      .def_rw("explain", &ApplyOptions::explain)
+      .def("protect", [](ApplyOptions& self, const Path& path) {
+        self.protected_files.push_back(path.string());
+      });
   nb::class_<VerifyOptions>(module, "VerifyOptions")
       .def(nb::init<>())
-      .def_rw("python", &VerifyOptions::python);
+      .def_rw("python", &VerifyOptions::python)
+      .def("add_feeds",
+           [](VerifyOptions& self, const Path& path) { self.feeds.push_back(path.string()); });
 }
 
 void bind(nb::module_& module) {

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from onnx_graft import _native
 from onnx_graft._errors import UsageError
@@ -18,6 +18,9 @@ from onnx_graft._source import ModelLike, StrPath, source_of
 
 if TYPE_CHECKING:
     import onnx
+    from numpy.typing import ArrayLike
+
+Feeds: TypeAlias = "StrPath | Mapping[str, ArrayLike]"
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ def apply(
     exact: bool = False,
     strict: bool = False,
     verify: bool = False,
+    feeds: "Feeds | Sequence[Feeds] | None" = None,
     explain: bool = False,
     dry_run: bool = False,
     reuse_weights: bool = False,
@@ -94,6 +98,8 @@ def apply(
         exact: Permit exact rewrites only.
         strict: Fail if a requested surgeon changes nothing.
         verify: Check the rewrites on ONNX Runtime before anything is written.
+        feeds: Inputs to verify the whole model on, in place of made-up ones: an .npz file or a
+            mapping, or several. They turn `verify` on.
         explain: Look for near misses, and give every decline in the summary.
         dry_run: Do everything but keep the model.
         reuse_weights: Leave unchanged weights in the input's data file.
@@ -124,21 +130,27 @@ def apply(
     options.explain = explain
     if reuse_weights:
         options.reuse_weights()
+    given = [feeds] if isinstance(feeds, str | os.PathLike | Mapping) else list(feeds or ())
     checks = None
-    if verify:
+    if verify or given:
         checks = _native.VerifyOptions()
         checks.python = sys.executable
 
-    own = [
-        native_rules(each if isinstance(each, Rules) else Rules.read(each))
-        for each in ([rules] if isinstance(rules, str | os.PathLike | Rules) else rules)
-    ]
+    own = []
+    for each in [rules] if isinstance(rules, str | os.PathLike | Rules) else rules:
+        text, origin, condition = native_rules(each if isinstance(each, Rules) else Rules.read(each))
+        own.append((text, origin, condition))
+        if os.path.lexists(origin):
+            options.protect(Path(origin))
     source = source_of(model)
     path = None if output is None else Path(output)
     is_package = isinstance(source, Path) and source.is_dir()
     if is_package and path is None and not dry_run:
         raise UsageError(f"{model} is a package, so an output folder is needed")
     with ExitStack() as cleanup:
+        if checks is not None:
+            for number, inputs in enumerate(given, 1):
+                checks.add_feeds(_feeds_file(inputs, f"feeds {number}.npz", cleanup))
         if isinstance(source, bytes) and path is not None:
             # The route from file to file is the one that knows how a config wants weights stored.
             copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
@@ -152,6 +164,22 @@ def apply(
     # A config takes an output without a model's extension for a folder.
     written = Path(report["files_written"][0]) if path.is_dir() and not is_package else path
     return Result(report, written.absolute(), summary, None)
+
+
+def _feeds_file(feeds: Feeds, name: str, cleanup: ExitStack) -> Path:
+    if not isinstance(feeds, Mapping):
+        return Path(feeds)
+    import zipfile
+
+    import numpy as np
+
+    path = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), name)
+    # Not numpy.savez, which takes an input called "file" for its own argument.
+    with zipfile.ZipFile(path, "w") as archive:
+        for key, array in feeds.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array))
+    return path
 
 
 def _add_surgeon(options: _native.ApplyOptions, surgeon: str | Mapping[str, Any]) -> None:

@@ -41,7 +41,8 @@ def capture(
         precision: "fp32", "fp16" or "bf16". By default, that of the checkpoint.
         trust_remote_code: Let transformers run code that comes with the checkpoint.
         verify: Compare the export with the transformers model, and the package with the export.
-        **options: Those of `apply`, such as `execution_provider`.
+        **options: Those of `apply`, such as `execution_provider`, or `feeds` to compare the
+            package with the export on inputs of your own.
 
     Raises:
         UsageError: A name or an option is wrong.
@@ -132,6 +133,8 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add("--precision", help="fp32, fp16 or bf16 (default: that of the checkpoint)")
     add("--trust_remote_code", action="store_true", help="run code that the checkpoint brings")
     add("--verify", action="store_true", help="compare with the transformers model first")
+    add("--feeds", action="append", default=[], metavar="FILE.npz",
+        help="compare the package with the export on these inputs; may be repeated")  # fmt: skip
     add("--log_level", type=int, choices=range(5), default=2, help="of the exporter; 0 is debug")
     for flag in ("--use_mobius_builder", "--use_ort_genai"):
         add(flag, action="store_true", help="always so; accepted for Olive's sake")
@@ -157,6 +160,7 @@ def _run(argv: list[str]) -> int:
     logging.basicConfig(format="%(name)s: %(message)s", level=10 * (arguments.log_level + 1))
     command = [str(native_command()), "apply", f"--output={arguments.output}", *flags]
     command += ["--verify"] * arguments.verify
+    command += [f"--feeds={path}" for path in arguments.feeds]
     environment = {"GRAFT_PYTHON": sys.executable, **os.environ}
 
     def try_flags(folder: Path) -> None:

@@ -2,8 +2,12 @@
 
 #include <fmt/core.h>
 
-#include "graft/verify.h"
+#include <chrono>
+#include <deque>
+
+#include "pipeline/disk_run.h"
 #include "report/render.h"
+#include "report/report_file.h"
 
 namespace graft::cli {
 namespace {
@@ -12,26 +16,49 @@ void print_warnings(const std::vector<std::string>& warnings) {
   for (const std::string& warning : warnings) fmt::print(stderr, "warning: {}\n", warning);
 }
 
+// A short wait is not worth a line.
+auto announcer_of_waits() {
+  using Clock = std::chrono::steady_clock;
+  return [since = std::optional<Clock::time_point>(),
+          has_told = false](const std::filesystem::path& output) mutable {
+    if (!since) since = Clock::now();
+    if (Clock::now() - *since > std::chrono::seconds(1) && !std::exchange(has_told, true))
+      fmt::print(stderr, "waiting for another run to finish with {}\n", output.string());
+  };
+}
+
 }  // namespace
 
 void Reporting::declare(Arguments& arguments) {
   arguments.flag("--verify", verify_,
                  "Run each rewrite before and after, and write nothing if one differs");
+  arguments.option("--feeds", feeds_,
+                   "Verify, and run the whole model on the inputs in this .npz file");
   arguments.flag("--explain", explain_, "Say why each near miss was left as it was");
   arguments.option("--report", report_paths_, "Write what was done to this .json or .html file");
 }
 
 int Reporting::run(const std::string& input, const std::string& output,
                    ApplyOptions options) const {
-  for (const std::string& path : report_paths_) check_report_path(path);
+  std::deque<ReportFile> files(report_paths_.begin(), report_paths_.end());
+  RunHooks hooks;
+  hooks.check_files = [&](const RunFiles& used) {
+    for (const ReportFile& file : files) file.keep_clear_of(used.read, used.written);
+  };
+  hooks.before_publishing = [&](const Report& report) {
+    for (ReportFile& file : files) file.stage(report);
+  };
+  hooks.while_waiting = announcer_of_waits();
   options.explain = explain_;
-  const Report report =
-      verify_ ? apply_verified(input, output, options) : apply(input, output, options);
+  std::optional<VerifyOptions> checks;
+  if (verify_ || !feeds_.empty()) checks = VerifyOptions{.feeds = feeds_};
+
+  const Report report = apply_on_disk(input, output, options, checks, hooks);
+  for (ReportFile& file : files) file.publish(report);
   fmt::print("{}", summary_of(report, explain_));
   std::fflush(stdout);
   for (const ModelReport& model : report.models) print_warnings(model.warnings);
   print_warnings(report.warnings);
-  for (const std::string& path : report_paths_) write_report(report, path);
   return 0;
 }
 

@@ -18,6 +18,7 @@ class Reporting {
  private:
   bool verify_ = false;
   bool explain_ = false;
+  std::vector<std::string> feeds_;
   std::vector<std::string> report_paths_;
 };
 

@@ -11,6 +11,7 @@ void UserRules::declare(Arguments& arguments) {
 
 void UserRules::add_to(ApplyOptions& options) {
   for (const std::string& path : paths_) surgeons_.add(read_rules(path), path);
+  options.protected_files = paths_;
   surgeons_.offer(options);
 }
 

@@ -5,7 +5,6 @@
 #include "graft/error.h"
 #include "graft/text.h"
 #include "io/file_kind.h"
-#include "io/input_files.h"
 #include "io/proto.h"
 
 namespace graft {
@@ -33,12 +32,11 @@ uint32_t splice_field(const Tensor& tensor) {
   return tensor.dtype() == DType::float64 ? wire::kDoubleData : 0;
 }
 
-using Locations = std::map<const File*, std::string>;
-
 DataLayout layout_for(const std::string& file_name, const WriteOptions& options,
-                      const Locations& reused) {
-  std::vector<std::string> reserved = {file_name};
-  for (const auto& [file, location] : reused) reserved.push_back(location);
+                      const DataPlaces& places) {
+  std::vector<std::string> reserved = places.avoided;
+  reserved.push_back(file_name);
+  for (const auto& [file, location] : places.reused) reserved.push_back(location);
   if (!options.all_tensors_to_one_file) return {std::nullopt, reserved};
 
   const auto is_reserved = [&](const std::string& name) {
@@ -57,7 +55,7 @@ DataLayout layout_for(const std::string& file_name, const WriteOptions& options,
 }
 
 // Points `proto` at the tensor's bytes, if they are in a data file that is reused.
-bool refer_to_input(const Tensor& tensor, const Locations& reused, onnx::TensorProto& proto) {
+bool refer_to_input(const Tensor& tensor, const ReusedFiles& reused, onnx::TensorProto& proto) {
   const auto* range = dynamic_cast<const FileRange*>(tensor.storage().get());
   const auto found = range ? reused.find(&range->file()) : reused.end();
   if (found != reused.end()) refer_to(found->second, range->start(), tensor.byte_size(), proto);
@@ -67,21 +65,17 @@ bool refer_to_input(const Tensor& tensor, const Locations& reused, onnx::TensorP
 }  // namespace
 
 EncodedModel::EncodedModel(const Model& model, const std::filesystem::path& path,
-                           const WriteOptions& options,
+                           const WriteOptions& options, const DataPlaces& places,
                            const std::map<std::string, std::string>& relocations) {
   const bool is_text = is_text_model(path);
-  const Locations reused = options.reuse_weights ? reusable_locations(model, path) : Locations();
-  if (options.reuse_weights && model.data_files.empty())
-    warnings_.emplace_back("reuse_weights has no effect, as the input has no data file");
-
   for (const Policy policy :
        {Policy::as_it_came, Policy::by_size, Policy::by_size_with_attributes}) {
     if (policy == Policy::as_it_came && options.save_as_external_data) continue;
-    DataLayout layout = layout_for(path.filename().string(), options, reused);
+    DataLayout layout = layout_for(path.filename().string(), options, places);
     wire::Blobs blobs;
     const auto place = [&](const Tensor& tensor, onnx::TensorProto& out, bool in_attribute) {
       if (goes_outside(tensor, in_attribute, policy, model, options)) {
-        if (refer_to_input(tensor, reused, out)) return;
+        if (refer_to_input(tensor, places.reused, out)) return;
         const auto [file, offset] = layout.add(tensor, out.name());
         const std::string& location = layout.files()[file].location;
         refer_to(relocations.empty() ? location : relocations.at(location), offset,

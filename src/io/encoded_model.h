@@ -7,8 +7,16 @@
 
 #include "graft/io.h"
 #include "io/external_data.h"
+#include "io/input_files.h"
 
 namespace graft {
+
+/// What limits the choice of a model's data files.
+struct DataPlaces {
+  ReusedFiles reused = {};
+  /// Locations that no new file may take, unless the options name it.
+  std::vector<std::string> avoided = {};
+};
 
 /// A model that is ready to be written: its message is built and its weights have their places.
 class EncodedModel {
@@ -16,6 +24,7 @@ class EncodedModel {
   /// `path` decides between text and protobuf. `relocations` maps the location of each new data
   /// file to the one that the message is to name instead.
   EncodedModel(const Model& model, const std::filesystem::path& path, const WriteOptions& options,
+               const DataPlaces& places = {},
                const std::map<std::string, std::string>& relocations = {});
 
   const Extents& message() const { return message_; }

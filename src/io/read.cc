@@ -60,17 +60,24 @@ class Source {
 
 }  // namespace
 
+// A writer replaces a model before its data. So the data files that were opened belong to the
+// model if that is still in its place afterwards.
 std::unique_ptr<Model> read_model(const std::string& path, const ReadOptions& options) {
-  const auto file = std::make_shared<const File>(path);
-  try {
-    Source source(options);
-    source.parse_file(file);
-    auto model = source.convert(file->path().parent_path());
-    model->file = file;
-    return model;
-  } catch (const Error& error) {
-    throw Error(text("{}: {}", path, error.what()), error.hint());
+  constexpr int kAttempts = 100;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    const auto file = std::make_shared<const File>(path);
+    const auto is_unchanged = [&] { return File(path).id() == file->id(); };
+    try {
+      Source source(options);
+      source.parse_file(file);
+      auto model = source.convert(file->path().parent_path());
+      model->file = file;
+      if (model->data_files.empty() || is_unchanged()) return model;
+    } catch (const Error& error) {
+      if (is_unchanged()) throw Error(text("{}: {}", path, error.what()), error.hint());
+    }
   }
+  throw Error(text("{}: another program keeps replacing it", path));
 }
 
 std::unique_ptr<Model> parse_model(std::string serialized, const std::string& folder,

@@ -1,5 +1,7 @@
 #include "io/whole_file.h"
 
+#include <algorithm>
+
 #include "platform/file_system.h"
 
 namespace graft {
@@ -22,6 +24,20 @@ void fill(const StagedFile& file, const Extents& contents, bool durable, const C
   if (durable) file.contents().sync();
 }
 
+bool have_same_bytes(const fs::path& a, const fs::path& b) {
+  const File first(a), second(b);
+  if (first.size() != second.size()) return false;
+  constexpr uint64_t kStep = 1 << 20;
+  std::string ours, theirs;
+  for (uint64_t offset = 0; offset < first.size() && ours == theirs; offset += kStep) {
+    ours.resize(std::min(kStep, first.size() - offset));
+    theirs.resize(ours.size());
+    first.read(offset, ours);
+    second.read(offset, theirs);
+  }
+  return ours == theirs;
+}
+
 void write_file(const fs::path& path, std::string_view bytes) {
   Extents contents;
   contents.append(std::string(bytes));
@@ -34,6 +50,13 @@ void copy_file(const fs::path& from, const fs::path& to, bool durable) {
   Extents contents;
   contents.append(std::make_shared<FileRange>(source, 0), source->size());
   replace_file(to, contents, durable);
+
+  // A new file shows the umask. Whoever may read it may also be allowed to run it.
+  const auto fresh = static_cast<unsigned>(fs::status(to).permissions());
+  const auto allowed = static_cast<fs::perms>(fresh | (fresh & 0444U) >> 2U);
+  std::error_code unsupported;
+  fs::permissions(to, (fs::status(from).permissions() | fs::perms::owner_write) & allowed,
+                  unsupported);
 }
 
 }  // namespace graft

@@ -123,6 +123,34 @@ void check_nesting(Message message, std::string_view bytes, size_t depth) {
   });
 }
 
+// The last string or message of that number.
+std::string_view field_in(std::string_view bytes, uint32_t number) {
+  std::string_view found;
+  for_each_field(bytes, [&](const Field& field, std::string_view body) {
+    if (field.is_delimited() && field.number() == number) found = body;
+  });
+  return found;
+}
+
+void collect_locations(Message message, std::string_view bytes, size_t depth,
+                       std::set<std::string>& locations) {
+  constexpr uint32_t kExternalData = 13, kTrainingInfo = 20;
+  constexpr std::string_view kKey = "location";
+  if (bytes.find(kKey) == std::string_view::npos) return;
+  for_each_field(bytes, [&](const Field& field, std::string_view body) {
+    if (!field.is_delimited()) return;
+    if (const auto nested = follow(message, field.number())) {
+      collect_locations(*nested, body, deeper(message, *nested, depth), locations);
+    } else if (message == Message::model && field.number() == kTrainingInfo) {
+      for (const uint32_t graph : {1U, 2U})
+        collect_locations(Message::graph, field_in(body, graph), depth, locations);
+    } else if (message == Message::tensor && field.number() == kExternalData &&
+               field_in(body, 1) == kKey) {
+      locations.emplace(field_in(body, 2));
+    }
+  });
+}
+
 class FileStream final : public pb::CopyingInputStream {
  public:
   explicit FileStream(const File& file) : file_(file) {}
@@ -337,6 +365,12 @@ void check_model_nesting(std::string_view serialized) {
 
 void check_node_nesting(std::string_view serialized) {
   check_nesting(Message::node, serialized, 0);
+}
+
+std::set<std::string> external_locations(std::string_view serialized) {
+  std::set<std::string> locations;
+  collect_locations(Message::model, serialized, 0, locations);
+  return locations;
 }
 
 Extents with_weights(std::string serialized, const Blobs& blobs) {

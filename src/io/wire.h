@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -82,6 +83,9 @@ void append_header(std::string& out, uint32_t field, uint64_t length);
 /// on the way there.
 void check_model_nesting(std::string_view serialized);
 void check_node_nesting(std::string_view serialized);
+
+/// The `location` of each external tensor in a serialized `ModelProto`. Throws if it is malformed.
+std::set<std::string> external_locations(std::string_view serialized);
 
 /// A serialized `ModelProto` with its placeholders filled in.
 Extents with_weights(std::string serialized, const Blobs& blobs);

@@ -8,7 +8,6 @@
 #include "graft/error.h"
 #include "graft/io.h"
 #include "graft/text.h"
-#include "io/file_kind.h"
 #include "platform/cleanup.h"
 #include "platform/file.h"
 
@@ -17,7 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::set<std::string> list_files(const fs::path& root, const std::vector<fs::path>& excluded) {
+std::set<std::string> list_files(const fs::path& root, const std::vector<fs::path>& excluded,
+                                 std::set<fs::path>& left_out) {
   struct Folder {
     fs::path relative;
     /// The real paths of this folder and of those that it was reached through.
@@ -35,13 +35,19 @@ std::set<std::string> list_files(const fs::path& root, const std::vector<fs::pat
         files.insert((folder.relative / name).generic_string());
         continue;
       }
+      // A run that was killed leaves such a link for a file that only the other version has.
+      if (!entry.exists() && entry.is_symlink() && passes_hidden_sibling(fs::read_symlink(entry)))
+        continue;
       if (!entry.exists())
         throw Error(text("{}: it is a link to nothing", entry.path().string()),
                     "the download looks incomplete; fetch the file again, or remove the link");
       if (!entry.is_directory())
         throw Error(text("{}: it is neither a file nor a folder", entry.path().string()));
       const fs::path real = fs::canonical(entry.path());
-      if (std::ranges::count(excluded, real) > 0) continue;
+      if (std::ranges::count(excluded, real) > 0) {
+        left_out.insert(real);
+        continue;
+      }
       if (std::ranges::count(folder.route, real) > 0)
         throw Error(text("{}: it is a link to a folder that holds it", entry.path().string()));
       pending.push_back({folder.relative / name, folder.route});
@@ -82,10 +88,6 @@ std::optional<std::set<std::string>> try_data_of(const fs::path& root, const fs:
 
 }  // namespace
 
-bool is_model_file(const fs::path& path) {
-  return equal_ignoring_case(path.extension().string(), ".onnx") || is_text_model(path);
-}
-
 std::string name_within(const fs::path& root, const fs::path& file) {
   const fs::path base = fs::absolute(root).lexically_normal();
   return fs::absolute(file).lexically_normal().lexically_relative(base).generic_string();
@@ -93,7 +95,7 @@ std::string name_within(const fs::path& root, const fs::path& file) {
 
 Package::Package(fs::path root, const std::vector<fs::path>& excluded)
     : root_(std::move(root)),
-      files_(list_files(root_, excluded)),
+      files_(list_files(root_, excluded, left_out_)),
       components_(components_among(files_)) {
   if (components_.empty())
     throw Error(text("{}: the folder holds no .onnx file", root_.string()),

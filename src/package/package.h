@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "io/file_kind.h"
+
 namespace graft {
 
 /// A model in a package.
@@ -28,6 +30,9 @@ class Package {
   const std::set<std::string>& files() const { return files_; }
   const std::vector<Component>& components() const { return components_; }
 
+  /// Whether the listing came across this real path, and left it out.
+  bool left_out(const std::filesystem::path& folder) const { return left_out_.contains(folder); }
+
   /// The model in `configured_file`, if that is not empty; or else the only one, or the one called
   /// "decoder" or "model". Null if there is none.
   const Component* decoder(const std::string& configured_file) const;
@@ -38,11 +43,10 @@ class Package {
 
  private:
   std::filesystem::path root_;
+  std::set<std::filesystem::path> left_out_;
   std::set<std::string> files_;
   std::vector<Component> components_;
 };
-
-bool is_model_file(const std::filesystem::path& path);
 
 /// The name that a file has in the package at `root`.
 std::string name_within(const std::filesystem::path& root, const std::filesystem::path& file);

@@ -4,17 +4,22 @@
 
 #include "graft/error.h"
 #include "graft/format.h"
+#include "io/model_output.h"
 #include "io/whole_file.h"
+#include "package/nested_output.h"
+#include "platform/file_system.h"
 
 namespace graft {
 
 namespace fs = std::filesystem;
 
-PackageWriter::PackageWriter(const Package& input, fs::path output, bool reuses_weights)
+PackageWriter::PackageWriter(const Package& input, fs::path output, StagedFolder& folder,
+                             bool reuses_weights)
     : input_(input),
       output_(std::move(output)),
+      folder_(folder),
       reuses_weights_(reuses_weights),
-      in_place_(!output_.empty() && real_folder(output_) == real_folder(input.root())) {
+      in_place_(!output_.empty() && id_of(folder.destination()) == id_of(input.root())) {
   if (output_.empty()) return;
   if (fs::exists(output_) ? !fs::is_directory(output_) : is_model_file(output_))
     throw UsageError(text("{}: the output of a package must be a folder", output_.string()),
@@ -22,20 +27,7 @@ PackageWriter::PackageWriter(const Package& input, fs::path output, bool reuses_
   if (reuses_weights_ && !in_place_)
     throw UsageError("--reuse_weights needs a package to be rewritten in place",
                      "a package must hold its own weights; leave the flag out");
-}
-
-// Weights are reused only by a model that is written beside them, so it is read through links in
-// the staged folder.
-fs::path PackageWriter::source_of(const Component& component) {
-  if (!reuses_weights_) return input_.root() / component.file;
-  std::set<std::string> files = data_of(input_.root(), component.file);
-  files.insert(component.file);
-  for (const std::string& file : files) {
-    const fs::path link = staged().path() / file;
-    fs::create_directories(link.parent_path());
-    if (links_.insert(link).second) fs::create_symlink(staged().destination() / file, link);
-  }
-  return staged().path() / component.file;
+  refuse_output_over_components(input_, folder_.destination());
 }
 
 void PackageWriter::replace_model(const Component& component, std::unique_ptr<Model> model,
@@ -48,7 +40,7 @@ void PackageWriter::replace_text(const std::string& file, std::string text) {
 }
 
 WriteResult PackageWriter::write() {
-  const std::string hidden = (staged().path() / "").string();
+  const std::string hidden = (folder_.path() / "").string();
   try {
     return write_files();
   } catch (const Error& error) {
@@ -59,61 +51,65 @@ WriteResult PackageWriter::write() {
   }
 }
 
-void PackageWriter::publish() {
-  // The data of the models that are replaced goes with them.
-  const fs::path& destination = staged().destination();
-  std::set<std::string> replaced;
-  for (const std::string& file : written_)
-    if (is_model_file(file) && fs::exists(destination / file)) replaced.insert(file);
-  std::set<std::string> obsolete = data_only_of(destination, replaced);
-  std::erase_if(obsolete, [&](const std::string& file) {
-    return carried_.contains(file) || (!in_place_ && is_of_input(destination / file));
+std::vector<std::string> PackageWriter::publish() {
+  std::vector<std::string> warnings = folder_.publish([&] {
+    protect_others();
+    return obsolete_files();
   });
-  staged().publish(obsolete);
+  if (!in_place_) note_nested_output(input_, folder_.destination(), output_);
+  return warnings;
 }
 
 WriteResult PackageWriter::write_files() {
-  std::set<std::string> replaced;
-  for (const auto& [file, model] : models_) replaced.insert(file);
-  carried_ = input_.files();
-  for (const std::string& file : replaced) carried_.erase(file);
-  if (!reuses_weights_)
-    for (const std::string& file : data_only_of(input_.root(), replaced)) carried_.erase(file);
-
+  choose_carried_files();
   WriteResult result;
+  OtherModels others = other_models();
   for (const auto& [file, model] : models_)
-    std::ranges::move(write_new_model(file, model), std::back_inserter(result.warnings));
-  for (const fs::path& link : links_)
-    if (fs::is_symlink(link)) fs::remove(link);
+    std::ranges::move(write_new_model(file, model, others), std::back_inserter(result.warnings));
   for (const auto& [file, contents] : texts_) {
-    write_file(staged().path() / file, contents);
+    write_file(folder_.path() / file, contents);
     carried_.erase(file);
     written_.insert(file);
   }
   if (!in_place_) {
-    for (const std::string& file : carried_) carry(file);
+    written_.insert(carried_.begin(), carried_.end());
     protect_input();
+    for (const std::string& file : carried_) {
+      fs::create_directories((folder_.path() / file).parent_path());
+      copy_file(input_.root() / file, folder_.path() / file, false);
+    }
   }
   for (const std::string& file : written_) {
     result.files.push_back((output_ / file).string());
-    result.bytes += fs::file_size(staged().path() / file);
+    result.bytes += fs::file_size(folder_.path() / file);
   }
   return result;
 }
 
+void PackageWriter::choose_carried_files() {
+  std::set<std::string> replaced;
+  for (const auto& [file, model] : models_) replaced.insert(file);
+  carried_ = input_.files();
+  for (const std::string& file : replaced) carried_.erase(file);
+  for (const std::string& file : data_only_of(input_.root(), replaced)) carried_.erase(file);
+  if (!reuses_weights_) return;
+  for (const auto& [file, model] : models_)
+    for (const auto& [data, location] : reusable_files(*model.model, input_.root() / file))
+      carried_.insert((fs::path(file).parent_path() / location).generic_string());
+}
+
 std::vector<std::string> PackageWriter::write_new_model(const std::string& file,
-                                                        const NewModel& model) {
-  WriteOptions options = model.options;
-  // The usual name is taken if another model shares the old data file.
-  if (options.external_data_name.empty() && !reuses_weights_) {
-    std::string name = file + ".data";
-    for (int n = 1; has_file(name); ++n) name = text("{}.{}.data", file, n);
-    options.external_data_name = fs::path(name).filename().string();
-  }
-  WriteResult result = write_model(*model.model, (staged().path() / file).string(), options);
+                                                        const NewModel& model,
+                                                        OtherModels& others) {
+  const auto is_reserved = [&](const std::string& location) {
+    return has_file((fs::path(file).parent_path() / location).generic_string());
+  };
+  const FinalPlace place{in_place_ ? input_.root() / file : final_path(file), others, is_reserved};
+  ModelOutput output(folder_.path() / file);
+  output.stage(*model.model, model.options, &place);
+  WriteResult result = output.publish();
   for (const fs::path path : result.files) {
-    if (fs::is_symlink(path)) continue;
-    const std::string name = name_within(staged().path(), path);
+    const std::string name = name_within(folder_.path(), path);
     if (has_file(name))
       throw Error(
           text("the weights of {} would go to {}, which the package already has", file, name),
@@ -123,30 +119,67 @@ std::vector<std::string> PackageWriter::write_new_model(const std::string& file,
   return std::move(result.warnings);
 }
 
-void PackageWriter::carry(const std::string& file) {
-  const fs::path path = staged().path() / file;
-  fs::create_directories(path.parent_path());
-  copy_file(input_.root() / file, path, false);
-  written_.insert(file);
-}
-
 bool PackageWriter::has_file(const std::string& file) const {
   return carried_.contains(file) || written_.contains(file);
 }
 
-bool PackageWriter::is_of_input(const fs::path& path) {
-  if (input_files_.empty())
-    for (const std::string& file : input_.files())
-      input_files_.insert(fs::canonical(input_.root() / file));
-  return input_files_.contains(path);
+OtherModels PackageWriter::other_models() const {
+  std::vector<fs::path> replaced;
+  for (const auto& [file, model] : models_) replaced.push_back(final_path(file));
+  for (const std::string& file : carried_)
+    if (!in_place_) replaced.push_back(final_path(file));
+  OtherModels others(replaced);
+  // Components can share weights through links from one folder to another.
+  for (const Component& component : input_.components())
+    if (in_place_) others.consider(final_path(component.file));
+  return others;
 }
 
-// The input may lie in the output's folder, or be made of links into it.
+bool PackageWriter::is_of_input(const fs::path& path) {
+  if (input_entries_.empty())
+    for (const std::string& file : input_.files())
+      input_entries_.merge(entries_behind(input_.root() / file));
+  return input_entries_.contains(entry_at(path));
+}
+
+// The input may lie in the output's folder, hold that folder, or be made of links into it.
 void PackageWriter::protect_input() {
+  const bool is_part_of_input = is_own_folder_of(input_, folder_.destination());
   for (const std::string& file : written_)
-    if (const fs::path path = staged().destination() / file; is_of_input(path))
+    if (const fs::path path = final_path(file);
+        is_of_input(path) || (is_part_of_input && id_of_entry(path)))
       throw Error(text("{}: writing it would destroy a file of the input", path.string()),
                   "choose another folder for the output");
+}
+
+void PackageWriter::protect_others() {
+  if (reuses_weights_)
+    for (const auto& [file, model] : models_)
+      require_still_there(reusable_files(*model.model, input_.root() / file), final_path(file));
+  OtherModels others = other_models();
+  for (const std::string& file : written_) {
+    const fs::path path = final_path(file);
+    if (!is_model_file(file) && others.reader_of(path) &&
+        !(is_taken(path) && have_same_bytes(path, folder_.path() / file)))
+      others.require_no_reader(path);
+  }
+}
+
+// The data of the models that are replaced goes with them, unless it has another use.
+std::set<std::string> PackageWriter::obsolete_files() {
+  std::set<std::string> replaced;
+  for (const std::string& file : written_)
+    if (is_model_file(file) && fs::exists(final_path(file))) replaced.insert(file);
+  std::set<std::string> obsolete = data_only_of(folder_.destination(), replaced);
+  OtherModels others = other_models();
+  std::erase_if(obsolete, [&](const std::string& file) {
+    const fs::path path = final_path(file);
+    const bool is_behind_link = real_place(path) != path;
+    const bool is_checkpoint = path.extension() == ".safetensors";
+    return has_file(file) || is_behind_link || is_checkpoint || (!in_place_ && is_of_input(path)) ||
+           others.reader_of(path) != nullptr;
+  });
+  return obsolete;
 }
 
 }  // namespace graft

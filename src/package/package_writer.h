@@ -3,11 +3,11 @@
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <optional>
 #include <set>
 #include <string>
 
 #include "graft/io.h"
+#include "io/other_models.h"
 #include "package/package.h"
 #include "package/staged_folder.h"
 
@@ -18,10 +18,11 @@ namespace graft {
 class PackageWriter {
  public:
   /// Throws `UsageError` for an output that cannot take the package. An empty one is never written.
-  PackageWriter(const Package& input, std::filesystem::path output, bool reuses_weights);
+  /// `folder` is that of `output`.
+  PackageWriter(const Package& input, std::filesystem::path output, StagedFolder& folder,
+                bool reuses_weights);
 
-  /// Where to read a model from that `replace_model` may then be given.
-  std::filesystem::path source_of(const Component& component);
+  bool is_in_place() const { return in_place_; }
 
   void replace_model(const Component& component, std::unique_ptr<Model> model,
                      WriteOptions options);
@@ -29,7 +30,8 @@ class PackageWriter {
 
   /// Writes everything out of sight. The files are named as they will be once published.
   WriteResult write();
-  void publish();
+  /// Returns warnings.
+  std::vector<std::string> publish();
 
  private:
   struct NewModel {
@@ -37,27 +39,33 @@ class PackageWriter {
     WriteOptions options;
   };
 
-  StagedFolder& staged() { return staged_ ? *staged_ : staged_.emplace(output_); }
+  std::filesystem::path final_path(const std::string& file) const {
+    return folder_.destination() / file;
+  }
   WriteResult write_files();
+  void choose_carried_files();
   /// Returns its warnings.
-  std::vector<std::string> write_new_model(const std::string& file, const NewModel& model);
-  void carry(const std::string& file);
+  std::vector<std::string> write_new_model(const std::string& file, const NewModel& model,
+                                           OtherModels& others);
   bool has_file(const std::string& file) const;
+  /// The models in and around the output that are to stay as they are.
+  OtherModels other_models() const;
   bool is_of_input(const std::filesystem::path& path);
   void protect_input();
+  void protect_others();
+  std::set<std::string> obsolete_files();
 
   const Package& input_;
   std::filesystem::path output_;
+  StagedFolder& folder_;
   bool reuses_weights_;
   bool in_place_;
   std::map<std::string, NewModel> models_;
   std::map<std::string, std::string> texts_;
-  std::optional<StagedFolder> staged_;
   /// The files that come across as they are, and those that are staged.
   std::set<std::string> carried_;
   std::set<std::string> written_;
-  std::set<std::filesystem::path> links_;
-  std::set<std::filesystem::path> input_files_;
+  std::set<Entry> input_entries_;
 };
 
 }  // namespace graft

@@ -4,7 +4,10 @@
 
 #include "graft/error.h"
 #include "graft/text.h"
-#include "package/package.h"
+#include "io/entries.h"
+#include "io/file_kind.h"
+#include "package/file_switch.h"
+#include "platform/attributes.h"
 #include "platform/file_system.h"
 
 namespace graft {
@@ -13,14 +16,6 @@ namespace {
 namespace fs = std::filesystem;
 
 bool is_real_folder(const fs::path& path) { return fs::is_directory(fs::symlink_status(path)); }
-
-std::set<std::string> files_under(const fs::path& folder) {
-  std::set<std::string> files;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder))
-    if (!entry.is_directory())
-      files.insert(entry.path().lexically_relative(folder).generic_string());
-  return files;
-}
 
 // Whatever could stop the files from being moved in is found before the first one is.
 void check_room(const fs::path& folder, const fs::path& file) {
@@ -39,115 +34,139 @@ void check_room(const fs::path& folder, const fs::path& file) {
   require_writable(parent);
 }
 
-// Gives everything under `from` a second name under `to`, unless that name is taken or `skipped`.
-std::error_code link_tree(const fs::path& from, const fs::path& to,
-                          const std::set<std::string>& skipped) {
-  std::error_code error;
-  for (fs::recursive_directory_iterator at(from, error), end; !error && at != end;) {
-    const fs::path relative = at->path().lexically_relative(from);
-    const fs::path name = to / relative;
-    if (is_real_folder(at->path())) {
-      fs::create_directory(name, at->path(), error);
-    } else if (!skipped.contains(relative.generic_string())) {
-      error = add_name(at->path(), name);
-      if (error == std::errc::file_exists) error.clear();
-    }
-    if (!error) at.increment(error);
-  }
-  return error;
-}
-
 // Models go first and come last, so that none is ever seen with data that is not its own.
 void move_files(const std::set<std::string>& files, const std::set<std::string>& obsolete,
                 const fs::path& from, const fs::path& to) {
-  for (const std::string& file : files) fs::create_directories((to / file).parent_path());
   for (const std::string& file : files)
     if (is_model_file(file)) fs::remove(to / file);
   for (const bool models : {false, true})
     for (const std::string& file : files)
       if (is_model_file(file) == models) rename_over(from / file, to / file);
   for (const std::string& file : obsolete)
-    if (!files.contains(file)) remove_file(to / file);
-  for (const std::string& file : files) sync_folder_of(to / file);
+    if (!files.contains(file)) std::ignore = remove_file(to / file);
+  sync_names(to, files);
 }
 
 }  // namespace
 
-fs::path real_folder(const fs::path& path) {
-  const fs::path real = fs::weakly_canonical(fs::absolute(path));
-  return real.has_filename() ? real : real.parent_path();
+StagedFolder::StagedFolder(const fs::path& destination, WhileWaiting while_waiting)
+    : destination_(destination.empty() ? destination : real_folder(destination)),
+      while_waiting_(std::move(while_waiting)) {}
+
+void StagedFolder::lock() {
+  if (lock_ || !fs::is_directory(destination_)) return;
+  lock_.emplace(lock_for_folder(destination_), while_waiting_);
+  for (const fs::path& work : leftovers_of(destination_ / "new")) {
+    const std::deque<FileLock> locks = lock_subfolders(work);
+    FileSwitch(work).settle();
+  }
 }
 
-StagedFolder::StagedFolder(const fs::path& destination) : destination_(real_folder(destination)) {
-  parents_.create_for(destination_);
-  work_.emplace(hidden_sibling(destination_));
-  if (fs::exists(destination_)) {
-    // Files cannot be renamed into a mount point from outside, and the parent may be read-only.
-    Temporary probe(hidden_sibling(destination_ / "new"));
-    probe.create_folder();
-    std::error_code error;
-    fs::rename(probe.path(), work_->path(), error);
-    if (!error) {
-      work_->remove();
-    } else {
-      work_.emplace(hidden_sibling(destination_ / "new"));
+// A run that writes one component alone locks only that component's folder.
+std::deque<FileLock> StagedFolder::lock_subfolders(const fs::path& work) const {
+  const fs::path files = FileSwitch::new_files_in(work);
+  std::set<fs::path> folders;
+  if (is_real_folder(files))
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(files))
+      if (is_real_folder(entry)) folders.insert(entry.path().lexically_relative(files));
+  std::deque<FileLock> locks;
+  for (const fs::path& folder : folders)
+    locks.emplace_back(lock_for_folder(destination_ / folder), while_waiting_);
+  return locks;
+}
+
+fs::path StagedFolder::path() {
+  if (!work_) {
+    parents_.create_for(destination_);
+    lock();
+    make_work_folder();
+    fs::create_directory(FileSwitch::new_files_in(work_->path()));
+  }
+  return FileSwitch::new_files_in(work_->path());
+}
+
+// Within the destination if that exists: it may be a mount point, or have a read-only parent.
+void StagedFolder::make_work_folder() {
+  if (lock_) require_writable(destination_);
+  work_ = std::make_unique<Temporary>(hidden_sibling(lock_ ? destination_ / "new" : destination_));
+  work_->create_folder();
+}
+
+bool StagedFolder::publish_as_new_folder() {
+  const fs::path files = path();
+  if (lock_) return false;
+  {
+    const auto signals = defer_signals();
+    const std::error_code error = rename_to_new(files, destination_);
+    if (!error) return true;
+    if (!fs::is_directory(destination_)) throw_system_error(destination_, "create it", error);
+  }
+  // Another program has made the folder meanwhile.
+  lock();
+  const std::unique_ptr<Temporary> outside = std::move(work_);
+  make_work_folder();
+  rename_over(files, path());
+  return false;
+}
+
+std::vector<std::string> StagedFolder::update(const std::set<std::string>& files,
+                                              const std::set<std::string>& obsolete) {
+  std::set<std::string> names = files;
+  names.insert(obsolete.begin(), obsolete.end());
+  const FileSwitch change(work_->path());
+  const bool can_switch = change.prepare(names);
+  NewFolders folders;
+  for (const std::string& file : files) folders.create_for(destination_ / file);
+
+  const auto signals = defer_signals();
+  if (!can_switch) {
+    try {
+      move_files(files, obsolete, path(), destination_);
+      return {};
+    } catch (const std::exception& error) {
+      work_->keep();
+      throw Error(error.what(), text("the package is half replaced; move the rest of it in from {}",
+                                     path().string()));
     }
   }
-  work_->create_folder();
-  fs::create_directory(path());
-}
-
-// A folder can only be exchanged whole. So one of hard links, with the new files and the user's
-// others, stands in while the real one is updated. That one keeps its identity, which matters to
-// whoever has it as their working folder.
-bool StagedFolder::swap_in_stand_in(const fs::path& stand_in,
-                                    const std::set<std::string>& obsolete) const {
-  if (work_->path().parent_path() == destination_) return false;
-  std::error_code error;
-  fs::create_directory(stand_in, destination_, error);
-  if (!error) error = link_tree(path(), stand_in, {});
-  if (!error) error = link_tree(destination_, stand_in, obsolete);
-  if (!error) error = exchange_names(stand_in, destination_);
-  // These would stop the files halfway too. Any other means that this file system cannot do it.
-  if (is_disk_fault(error)) throw_system_error(destination_, "replace it", error);
-  return !error;
-}
-
-void StagedFolder::update(const std::set<std::string>& files,
-                          const std::set<std::string>& obsolete) {
-  const fs::path aside = work_->path() / "aside";
-  const bool is_aside = swap_in_stand_in(aside, obsolete);
-  if (is_aside) sync_folder_of(destination_);
+  const auto settle = [&]() -> std::string {
+    try {
+      change.settle();
+      return {};
+    } catch (const std::exception& error) {
+      work_->keep();
+      return text(
+          "{}. The package is whole, but some of its files are links into {} until the "
+          "next run writes to it",
+          error.what(), work_->path().string());
+    }
+  };
   try {
-    move_files(files, obsolete, path(), is_aside ? aside : destination_);
+    change.turn(names);
   } catch (const std::exception& error) {
-    if (is_aside) return;  // The stand-in is whole, and stays.
-    work_->keep();
-    throw Error(error.what(), text("the package is half replaced; move the rest of it in from {}",
-                                   path().string()));
+    throw Error(error.what(), settle());
   }
-  // Should this fail, the stand-in stays too.
-  if (is_aside) std::ignore = exchange_names(aside, destination_);
+  const std::string warning = settle();
+  return warning.empty() ? std::vector<std::string>() : std::vector{warning};
 }
 
-void StagedFolder::publish(const std::set<std::string>& obsolete) {
-  if (fs::exists(destination_)) {
+std::vector<std::string> StagedFolder::publish(
+    const std::function<std::set<std::string>()>& last_check) {
+  if (!publish_as_new_folder()) {
     const std::set<std::string> files = files_under(path());
     for (const std::string& file : files) {
       check_room(destination_, file);
+      copy_access(destination_ / file, path() / file);
       if (const std::error_code error = sync_file(path() / file))
         throw_system_error(destination_ / file, "write it", error);
     }
-    const auto lock = defer_signals();
-    update(files, obsolete);
-    sync_folder_of(destination_);
-  } else {
-    const auto lock = defer_signals();
-    rename_over(path(), destination_);
+    const std::deque<FileLock> locks = lock_subfolders(work_->path());
+    if (auto warnings = update(files, last_check()); !warnings.empty()) return warnings;
+    remove_leftovers(destination_ / "new");
   }
   work_.reset();
   remove_leftovers(destination_);
-  remove_leftovers(destination_ / "new");
+  return {};
 }
 
 }  // namespace graft

@@ -1,7 +1,12 @@
 #include "graft/apply.h"
 
+#include <algorithm>
+#include <map>
+#include <tuple>
+
 #include "base/strings.h"
 #include "graft/verify.h"
+#include "io/entries.h"
 #include "pipeline/job.h"
 #include "pipeline/profiles.h"
 #include "pipeline/step_runner.h"
@@ -19,7 +24,57 @@ Report report_for(const Plan& plan) {
   return report;
 }
 
-Report run_jobs(const Plan& plan, const ApplyOptions& options) {
+using Jobs = std::vector<std::unique_ptr<Job>>;
+
+// What the run reads besides models.
+std::vector<fs::path> side_inputs(const Plan& plan, const ApplyOptions& options) {
+  std::vector<fs::path> files(options.protected_files.begin(), options.protected_files.end());
+  if (!options.config.empty()) files.emplace_back(options.config);
+  if (plan.verify) files.insert(files.end(), plan.verify->feeds.begin(), plan.verify->feeds.end());
+  return files;
+}
+
+// Each job protects its own input. This keeps it from the side inputs and from other jobs.
+void check_files(const std::vector<fs::path>& side, const Jobs& jobs, const RunHooks& hooks) {
+  RunFiles all{side};
+  std::set<Entry> needed, written;
+  for (const fs::path& file : side) needed.merge(entries_behind(file));
+  for (const auto& job : jobs) {
+    RunFiles files = job->files();
+    for (const fs::path& file : files.written) {
+      if (needed.empty() && jobs.size() == 1) break;
+      if (needed.contains(entry_at(file)))
+        throw UsageError(
+            text("{}: writing it would destroy a file that this run reads", file.string()),
+            "choose another name for the output");
+      if (!written.insert(entry_at(file)).second)
+        throw UsageError(text("{}: two builds would write it", file.string()));
+    }
+    std::ranges::move(files.read, std::back_inserter(all.read));
+    std::ranges::move(files.written, std::back_inserter(all.written));
+  }
+  if (hooks.check_files) hooks.check_files(all);
+}
+
+// A job locks its output. All runs take their locks in the same order, so that no two of them
+// wait for each other.
+Jobs make_jobs(const Plan& plan, const ApplyOptions& options, const RunHooks& hooks) {
+  std::multimap<fs::path, size_t> by_path;
+  for (const Plan::Output& output : plan.outputs)
+    by_path.emplace(output.path.empty() ? output.path : real_folder(output.path), by_path.size());
+  const auto make_job = fs::is_directory(plan.input) ? package_job : file_job;
+  Jobs jobs(plan.outputs.size());
+  for (const auto& [real, index] : by_path) {
+    const Plan::Output& output = plan.outputs[index];
+    jobs[index] = make_job(plan, output, options, [&options, &hooks, &output] {
+      if (options.checkpoint) options.checkpoint();
+      if (hooks.while_waiting) hooks.while_waiting(output.path);
+    });
+  }
+  return jobs;
+}
+
+Report run_jobs(const Plan& plan, const ApplyOptions& options, const RunHooks& hooks) {
   std::vector<std::string> paths;
   for (const Plan::Output& output : plan.outputs) {
     if (output.path.empty() && !options.dry_run)
@@ -29,13 +84,17 @@ Report run_jobs(const Plan& plan, const ApplyOptions& options) {
   Report report = report_for(plan);
   report.output = join(paths);
 
-  const auto make_job = fs::is_directory(plan.input) ? package_job : file_job;
-  std::vector<std::unique_ptr<Job>> jobs;
-  jobs.reserve(plan.outputs.size());
-  for (const Plan::Output& output : plan.outputs) jobs.push_back(make_job(plan, output, options));
+  const std::vector<fs::path> side = side_inputs(plan, options);
+  // Even before the input is listed, so that `graft capture` hears of it before its export.
+  check_files(side, {}, hooks);
+  const Jobs jobs = make_jobs(plan, options, hooks);
+  check_files(side, jobs, hooks);
   for (const auto& job : jobs) job->rewrite(report);
+  if (!options.dry_run)
+    for (const auto& job : jobs) job->write(report);
+  check_files(side, jobs, hooks);
+  if (hooks.before_publishing) hooks.before_publishing(report);
   if (options.dry_run) return report;
-  for (const auto& job : jobs) job->write(report);
   for (const auto& job : jobs) job->publish(report);
   return report;
 }
@@ -50,11 +109,11 @@ Report run_in_memory(const Plan& plan, Model& model, const ApplyOptions& options
   return report;
 }
 
-Report run_on_disk(const Plan& plan, const ApplyOptions& options) {
+Report run_on_disk(const Plan& plan, const ApplyOptions& options, const RunHooks& hooks) {
   if (plan.input.empty())
     throw UsageError("a model is needed", "give MODEL, or a workflow that has an input_model");
   try {
-    return run_jobs(plan, options);
+    return run_jobs(plan, options, hooks);
   } catch (const fs::filesystem_error& error) {
     const fs::path& path = error.path2().empty() ? error.path1() : error.path2();
     throw Error(
@@ -64,18 +123,28 @@ Report run_on_disk(const Plan& plan, const ApplyOptions& options) {
 
 Plan with_verification(Plan plan, const ApplyOptions& options, VerifyOptions checks) {
   if (checks.execution_provider.empty()) checks.execution_provider = options.execution_provider;
+  // A missing file is to show before the work.
+  for (const std::string& feeds : checks.feeds) std::ignore = File(feeds);
   plan.verify = std::move(checks);
   return plan;
 }
 
 }  // namespace
 
+Report apply_on_disk(const std::string& input, const std::string& output,
+                     const ApplyOptions& options, const std::optional<VerifyOptions>& checks,
+                     const RunHooks& hooks) {
+  Plan plan = make_plan(options, input, output);
+  if (checks) plan = with_verification(std::move(plan), options, *checks);
+  return run_on_disk(plan, options, hooks);
+}
+
 Report apply(Model& model, const ApplyOptions& options) {
   return run_in_memory(make_plan(options, std::nullopt, ""), model, options);
 }
 
 Report apply(const std::string& input, const std::string& output, const ApplyOptions& options) {
-  return run_on_disk(make_plan(options, input, output), options);
+  return apply_on_disk(input, output, options, std::nullopt);
 }
 
 Report apply_verified(Model& model, const ApplyOptions& options, const VerifyOptions& checks) {
@@ -85,8 +154,7 @@ Report apply_verified(Model& model, const ApplyOptions& options, const VerifyOpt
 
 Report apply_verified(const std::string& input, const std::string& output,
                       const ApplyOptions& options, const VerifyOptions& checks) {
-  return run_on_disk(with_verification(make_plan(options, input, output), options, checks),
-                     options);
+  return apply_on_disk(input, output, options, checks);
 }
 
 }  // namespace graft

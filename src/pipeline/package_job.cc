@@ -28,12 +28,14 @@ size_t count_of(const std::map<std::string, size_t>& operators, OpId op) {
 
 class PackageJob final : public Job {
  public:
-  PackageJob(const Plan& plan, const Plan::Output& output, const ApplyOptions& options)
+  PackageJob(const Plan& plan, const Plan::Output& output, const ApplyOptions& options,
+             const WhileWaiting& while_waiting)
       : plan_(plan),
         output_(output),
         options_(options),
-        package_(plan.input, output_folders(plan)),
-        writer_(package_, output.path, options.write.reuse_weights) {
+        folder_(output.path, while_waiting),
+        package_(read_package()),
+        writer_(package_, output.path, folder_, options.write.reuse_weights) {
     if (package_.files().contains(GenaiConfig::kFileName)) {
       genai_.emplace(package_.root() / GenaiConfig::kFileName);
       if (plan.target) settings_ = &genai_settings_for(plan.target->provider, plan.target->device);
@@ -41,13 +43,21 @@ class PackageJob final : public Job {
     decoder_ = package_.decoder(genai_ ? genai_->decoder_file() : "");
   }
 
+  RunFiles files() const override {
+    RunFiles files{{}, {staged_.begin(), staged_.end()}};
+    const bool expects_copies = staged_.empty() && !output_.path.empty() && !writer_.is_in_place();
+    for (const std::string& file : package_.files()) {
+      files.read.push_back(package_.root() / file);
+      if (expects_copies) files.written.push_back(output_.path / file);
+    }
+    if (!output_.path.empty()) files.written.push_back(folder_.destination());
+    return files;
+  }
+
   void rewrite(Report& report) override {
     StepRunner runner(plan_, options_);
     for (const auto& [component, groups] : work()) {
-      // Even to find the source may take a folder beside the output, which a dry run must not make.
-      std::unique_ptr<Model> model = runner.read(
-          options_.dry_run ? package_.root() / component->file : writer_.source_of(*component),
-          groups);
+      std::unique_ptr<Model> model = runner.read(package_.root() / component->file, groups);
       StepRunner::Result result = runner.run(*model, component->name, groups);
       if (genai_) update_genai_config(*component, *model, result);
       report.models.push_back(std::move(result.report));
@@ -61,11 +71,23 @@ class PackageJob final : public Job {
       writer_.replace_text(GenaiConfig::kFileName, std::move(*config));
   }
 
-  void write(Report& report) override { add_written(writer_.write(), report); }
+  void write(Report& report) override {
+    const WriteResult result = writer_.write();
+    staged_ = result.files;
+    add_written(result, report);
+  }
 
-  void publish(Report& /*report*/) override { writer_.publish(); }
+  void publish(Report& report) override {
+    std::ranges::move(writer_.publish(), std::back_inserter(report.warnings));
+  }
 
  private:
+  // The lock comes first, as the run that holds it may be replacing the input.
+  Package read_package() {
+    if (!options_.dry_run) folder_.lock();
+    return Package(plan_.input, output_folders(plan_));
+  }
+
   std::map<const Component*, StepGroups> work() const {
     std::map<const Component*, StepGroups> work;
     for (const StepGroup& group : output_.groups)
@@ -128,8 +150,10 @@ class PackageJob final : public Job {
   const Plan& plan_;
   const Plan::Output& output_;
   const ApplyOptions& options_;
+  StagedFolder folder_;
   Package package_;
   PackageWriter writer_;
+  std::vector<std::string> staged_;
   std::optional<GenaiConfig> genai_;
   /// Set if there are both a config and a target.
   const GenaiSettings* settings_ = nullptr;
@@ -139,8 +163,8 @@ class PackageJob final : public Job {
 }  // namespace
 
 std::unique_ptr<Job> package_job(const Plan& plan, const Plan::Output& output,
-                                 const ApplyOptions& options) {
-  return std::make_unique<PackageJob>(plan, output, options);
+                                 const ApplyOptions& options, const WhileWaiting& while_waiting) {
+  return std::make_unique<PackageJob>(plan, output, options, while_waiting);
 }
 
 }  // namespace graft

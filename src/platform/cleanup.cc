@@ -1,10 +1,13 @@
 #include "platform/cleanup.h"
 
+#include <algorithm>
 #include <map>
 #include <random>
+#include <tuple>
 #include <utility>
 #include <vector>
 
+#include "base/strings.h"
 #include "graft/format.h"
 #include "platform/file_system.h"
 #include "platform/signals.h"
@@ -38,11 +41,14 @@ void remove_temporaries_for_good() {
 
 // A hash, since the name itself may be as long as a name can be. It is FNV-1a, which unlike
 // std::hash is the same in every build.
-std::string hidden_prefix_for(const fs::path& destination) {
+std::string hidden_stem_for(std::string_view name) {
   uint64_t hash = 0xcbf29ce484222325;
-  for (const char c : destination.filename().string())
-    hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
-  return text("{}{:016x}-", kHiddenPrefix, hash);
+  for (const char c : name) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
+  return text("{}{:016x}", kHiddenPrefix, hash);
+}
+
+std::string hidden_prefix_for(const fs::path& destination) {
+  return hidden_stem_for(destination.filename().string()) + "-";
 }
 
 }  // namespace
@@ -71,7 +77,7 @@ void Temporary::keep() {
 
 void Temporary::remove() const {
   if (removal_ == Removal::if_empty) {
-    remove_folder_if_empty(path_);
+    std::ignore = remove_folder_if_empty(path_);
     return;
   }
   // After a signal, another thread may still be adding files.
@@ -108,16 +114,33 @@ bool is_hidden_sibling(const fs::path& path) {
   return path.filename().string().starts_with(kHiddenPrefix);
 }
 
-void remove_leftovers(const fs::path& destination,
-                      const std::function<bool(const fs::path&)>& is_needed) {
+bool passes_hidden_sibling(const fs::path& path) {
+  return std::ranges::any_of(path, is_hidden_sibling);
+}
+
+fs::path lock_for_output(const fs::path& output) {
+  // A file system may ignore case.
+  return output.parent_path() / (hidden_stem_for(lowercase(output.filename().string())) + ".lock");
+}
+
+fs::path lock_for_folder(const fs::path& folder) { return folder / text("{}lock", kHiddenPrefix); }
+
+std::vector<fs::path> leftovers_of(const fs::path& destination) {
   const std::string prefix = hidden_prefix_for(destination);
   std::vector<fs::path> leftovers;
   std::error_code error;
   for (fs::directory_iterator at(fs::absolute(destination).parent_path(), error), end; at != end;
        at.increment(error))
-    if (at->path().filename().string().starts_with(prefix)) leftovers.push_back(at->path());
-  for (const fs::path& path : leftovers)
-    if (!is_claimed(path) && !(is_needed && is_needed(path))) fs::remove_all(path, error);
+    if (at->path().filename().string().starts_with(prefix) && !is_claimed(at->path()))
+      leftovers.push_back(at->path());
+  return leftovers;
+}
+
+void remove_leftovers(const fs::path& destination,
+                      const std::function<bool(const fs::path&)>& is_needed) {
+  std::error_code error;
+  for (const fs::path& path : leftovers_of(destination))
+    if (!(is_needed && is_needed(path))) fs::remove_all(path, error);
 }
 
 void remove_temporaries_on_signals() { temporaries().watcher_is_wanted = true; }

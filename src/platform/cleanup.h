@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "platform/file.h"
 
@@ -51,9 +52,17 @@ class NewFolders {
 /// An unused hidden name beside `destination`, by which `remove_leftovers` knows its purpose.
 std::filesystem::path hidden_sibling(const std::filesystem::path& destination);
 bool is_hidden_sibling(const std::filesystem::path& path);
+/// Whether any part of the path is one.
+bool passes_hidden_sibling(const std::filesystem::path& path);
 
-/// Removes the hidden siblings that killed runs left beside `destination`. Call it once the
-/// destination is in place, since the earlier one may have needed them.
+/// The files for a `FileLock`. The first is held for as long as a run works towards that output,
+/// and the second while it changes the files in that folder.
+std::filesystem::path lock_for_output(const std::filesystem::path& output);
+std::filesystem::path lock_for_folder(const std::filesystem::path& folder);
+
+/// The hidden siblings that killed runs left beside `destination`.
+std::vector<std::filesystem::path> leftovers_of(const std::filesystem::path& destination);
+/// Call it once the destination is in place, since the earlier one may have needed them.
 void remove_leftovers(const std::filesystem::path& destination,
                       const std::function<bool(const std::filesystem::path&)>& is_needed = {});
 

@@ -29,8 +29,8 @@ void require_writable(const std::filesystem::path& folder);
 
 /// Renames in one step, over whatever file is at `to`.
 void rename_over(const std::filesystem::path& from, const std::filesystem::path& to);
-/// Swaps two names in one step. Not every file system can.
-std::error_code exchange_names(const std::filesystem::path& a, const std::filesystem::path& b);
+/// Renames in one step, unless `to` is taken.
+std::error_code rename_to_new(const std::filesystem::path& from, const std::filesystem::path& to);
 /// Gives a file, or a symbolic link itself, a further name. Not every file system can.
 std::error_code add_name(const std::filesystem::path& existing, const std::filesystem::path& name);
 /// Removes a name, unless it is a folder's.

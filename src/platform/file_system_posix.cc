@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <tuple>
 
 #include "platform/file_system.h"
 #include "platform/posix.h"
@@ -41,15 +42,15 @@ void rename_over(const fs::path& from, const fs::path& to) {
   if (::rename(from.c_str(), to.c_str()) != 0) throw_last_error(to, "replace it");
 }
 
-std::error_code exchange_names([[maybe_unused]] const fs::path& a,
-                               [[maybe_unused]] const fs::path& b) {
+std::error_code rename_to_new(const fs::path& from, const fs::path& to) {
 #if defined(__linux__)
-  return error_of(::renameat2(AT_FDCWD, a.c_str(), AT_FDCWD, b.c_str(), RENAME_EXCHANGE));
+  if (::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return {};
 #elif defined(__APPLE__)
-  return error_of(::renamex_np(a.c_str(), b.c_str(), RENAME_SWAP));
-#else
-  return std::make_error_code(std::errc::not_supported);
+  if (::renamex_np(from.c_str(), to.c_str(), RENAME_EXCL) == 0) return {};
 #endif
+  // Not every file system can test and rename at once.
+  if (id_of_entry(to)) return std::make_error_code(std::errc::file_exists);
+  return error_of(::rename(from.c_str(), to.c_str()));
 }
 
 std::error_code add_name(const fs::path& existing, const fs::path& name) {
@@ -79,7 +80,7 @@ std::error_code sync_file(const fs::path& path) {
 
 void sync_folder_of(const fs::path& path) {
   // Some file systems cannot; a rename is atomic all the same.
-  sync_file(path.has_parent_path() ? path.parent_path() : ".");
+  std::ignore = sync_file(path.has_parent_path() ? path.parent_path() : ".");
 }
 
 bool is_disk_fault(std::error_code error) {

@@ -11,7 +11,8 @@ namespace graft {
 /// A file that is written out of sight, and appears whole or not at all.
 class StagedFile {
  public:
-  /// `hidden` is an unused name in the same folder, for when the file needs one meanwhile.
+  /// `hidden` is an unused name on the same file system, for when the file needs one meanwhile.
+  /// The file gets the permissions and the owner of the one that it is to replace.
   StagedFile(std::filesystem::path destination, std::filesystem::path hidden);
 
   /// To be written before anything below is called.

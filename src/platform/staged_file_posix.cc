@@ -2,6 +2,7 @@
 
 #include "graft/error.h"
 #include "graft/format.h"
+#include "platform/attributes.h"
 #include "platform/posix.h"
 #include "platform/staged_file.h"
 
@@ -32,14 +33,14 @@ StagedFile::StagedFile(fs::path destination, fs::path hidden)
   if (replaces && !S_ISREG(old.st_mode))
     throw Error(text("{}: it exists and is not a regular file", destination_.string()));
   const auto lock = defer_signals();
-  int descriptor = open_unnamed_beside(destination_);
+  int descriptor = open_unnamed_beside(hidden_);
   if (descriptor < 0) {
     named_.emplace(hidden_);
     descriptor = ::open(hidden_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, kNewFileMode);
   }
   if (descriptor < 0) throw_last_error(destination_, "create it");
   contents_.emplace(std::make_unique<Handle>(descriptor), destination_);
-  if (replaces) ::fchmod(descriptor, old.st_mode & 0777);
+  if (replaces) copy_access(destination_, contents_->handle());
 }
 
 bool StagedFile::link_as(const fs::path& name) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 
 #include "graft/report.h"
@@ -12,11 +11,5 @@ std::string summary_of(const Report& report, bool explain = false);
 
 /// One page that needs no other file and runs no script.
 std::string to_html(const Report& report);
-
-/// Throws `UsageError` unless the path ends in .json or .html. Call it before the work.
-void check_report_path(const std::filesystem::path& path);
-
-/// In the format that the path's extension names.
-void write_report(const Report& report, const std::filesystem::path& path);
 
 }  // namespace graft

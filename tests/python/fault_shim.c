@@ -2,7 +2,7 @@
 //   FAULT_LOG    a file that gets the name of each call
 //   FAULT_AT     the number of the call, from 1
 //   FAULT        "kill", "slow", "full" (no space from then on), or the number of a signal
-//   FAULT_PLAIN  if set, a file system without unnamed files, hard links or copying in the kernel
+//   FAULT_PLAIN  if set, a file system without unnamed files, links or copying in the kernel
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -52,6 +52,7 @@ WRAP(int, rename, kNeedsSpace, (const char* a, const char* b), (a, b))
 WRAP(int, renameat2, kNeedsSpace, (int f, const char* a, int g, const char* b, unsigned x), (f, a, g, b, x))
 WRAP(int, fallocate, kAdvanced, (int f, int m, off_t o, off_t n), (f, m, o, n))
 WRAP(int, linkat, kAdvanced, (int f, const char* a, int g, const char* b, int x), (f, a, g, b, x))
+WRAP(int, symlink, kAdvanced, (const char* a, const char* b), (a, b))
 WRAP(ssize_t, copy_file_range, kAdvanced, (int f, off64_t* a, int g, off64_t* b, size_t n, unsigned x), (f, a, g, b, n, x))
 WRAP(int, unlink, kFrees, (const char* p), (p))
 WRAP(int, unlinkat, kFrees, (int f, const char* p, int x), (f, p, x))

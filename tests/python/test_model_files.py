@@ -240,11 +240,28 @@ def test_reuse_weights_writes_only_what_changed(tmp_path, output, old_data, new_
     assert_same(run(transposing(), feeds), run(target, feeds))
 
 
-def test_reuse_weights_in_the_cache(tmp_path):
-    target = cached(tmp_path).with_name("new.onnx")
-    graft("apply", target.with_name("model.onnx"), "-o", target, "--reuse_weights")
-    assert weights(target) == WEIGHTS
-    assert not target.with_name("new.onnx.data").exists()
+@pytest.mark.parametrize("output", ["new.onnx", "model.onnx", "../new.onnx", "."])
+def test_reuse_weights_copies_what_a_link_takes_out_of_the_folder(tmp_path, output):
+    source = cached(tmp_path)
+    blobs, target = contents(tmp_path / "blobs"), source.parent / output
+    words = [source.parent if target.is_dir() else source, "-o", target, "--reuse_weights"]
+    done = graft("apply", *words, "--surgeons", "RemoveDeadCode")
+    assert "copied in spite of reuse_weights" in done.stderr
+    result = source if target.is_dir() else target
+    assert_same(run(MODEL, {}), run(result, {}))
+    onnx.checker.check_model(result)
+    assert contents(tmp_path / "blobs") == blobs
+
+
+@pytest.mark.parametrize(("link", "real"), [("sub/w.bin", "real.bin"), ("sub", "real")])
+def test_reuse_weights_names_the_file_behind_a_link(tmp_path, link, real):
+    source = save(MODEL, tmp_path / "m.onnx", "sub/w.bin")
+    (tmp_path / link).symlink_to((tmp_path / link).rename(tmp_path / real))
+    target = tmp_path / "new.onnx"
+    assert graft("apply", source, "-o", target, "--reuse_weights").stderr == ""
+    assert not (tmp_path / "new.onnx.data").exists()
+    assert_same(run(MODEL, {}), run(target, {}))
+    onnx.checker.check_model(target)
 
 
 def test_reuse_weights_needs_the_data_under_the_output_folder(tmp_path):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from packaging_kit import contents, encoder, save
-from support import graft
+from support import graft, runtime
 from test_write_faults import shim  # noqa: F401
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the shim wraps Linux's calls")
@@ -48,8 +48,8 @@ class PackageScene:
             yield self.run(FAULT=fault, FAULT_AT=str(number), **variables)
 
     def found(self):
-        """An unfinished run may have left its hidden folder there."""
-        return {k: v for k, v in contents(self.output).items() if not k.startswith(".graft-")}
+        """An unfinished run may have left its hidden folder or a lock there."""
+        return {k: v for k, v in contents(self.output).items() if ".graft-" not in k}
 
     def has_leftovers(self):
         return any(self.root.rglob(".graft-*"))
@@ -65,6 +65,9 @@ def test_a_kill_leaves_a_whole_package_and_the_next_run_tidies_up(scene):
     for done in scene.at_every_call("kill"):
         assert done.returncode == -signal.SIGKILL
         assert scene.found() in (scene.old, scene.new)
+        if scene.found():
+            runtime(scene.output / "decoder/model.onnx")
+            graft("inspect", scene.output)
         is_new.append(scene.found() == scene.new)
         assert scene.run().returncode == 0
         assert contents(scene.root) == scene.after
@@ -77,8 +80,14 @@ def test_a_full_disk_changes_nothing_or_finishes(scene):
     statuses = set()
     for done in scene.at_every_call("full"):
         statuses.add(done.returncode)
-        assert contents(scene.root) == (scene.before if done.returncode else scene.after)
-        assert ("No space left on device" in done.stderr) == (done.returncode == 1)
+        assert scene.found() == (scene.old if done.returncode else scene.new)
+        if "The package is whole" in done.stderr:
+            # Not even a rename works any more, so links stay until the next run.
+            assert scene.run().returncode == 0
+            assert contents(scene.root) == scene.after
+        else:
+            assert contents(scene.root) == (scene.before if done.returncode else scene.after)
+            assert ("No space left on device" in done.stderr) == (done.returncode == 1)
         assert not scene.has_leftovers()
     assert statuses == {0, 1}
 

@@ -123,7 +123,12 @@ def test_a_full_disk_changes_nothing_or_finishes(scene):
     statuses = set()
     for done in scene.at_every_call("full"):
         statuses.add(done.returncode)
-        if done.returncode == 0:
+        if "The package is whole" in done.stderr:
+            # Not even a rename works any more, so links stay until the next run.
+            assert scene.found() == (scene.old if done.returncode else NEW)
+            assert scene.run().returncode == 0
+            assert contents(scene.root) == scene.after
+        elif done.returncode == 0:
             assert scene.found() == NEW
             assert contents(scene.root) == scene.after or "The model is whole" in done.stderr
         else:
