@@ -12,11 +12,13 @@ from onnx_graft._errors import Error, UsageError, VerificationFailed, Verificati
 if TYPE_CHECKING:
     from onnx_graft._apply import Result, apply
     from onnx_graft._capture import capture
+    from onnx_graft._compare import Comparison, compare
     from onnx_graft._describe import inspect, surgeons
     from onnx_graft._rules import Decline, Match, Rules, Value
     from onnx_graft._verify import Verification, verify
 
 __all__ = [
+    "Comparison",
     "Decline",
     "Error",
     "Match",
@@ -29,15 +31,17 @@ __all__ = [
     "VerificationNotRun",
     "apply",
     "capture",
+    "compare",
     "inspect",
     "surgeons",
     "verify",
 ]
 
-# Each is loaded at its first use, as `verify` and `capture` need packages that are optional.
+# Each is loaded at its first use, as some need packages that are optional.
 _HOMES = {
     "_apply": ("Result", "apply"),
     "_capture": ("capture",),
+    "_compare": ("Comparison", "compare"),
     "_describe": ("inspect", "surgeons"),
     "_rules": ("Decline", "Match", "Rules", "Value"),
     "_verify": ("Verification", "verify"),

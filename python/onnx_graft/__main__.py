@@ -8,7 +8,12 @@ from onnx_graft._command import native_command
 from onnx_graft._errors import Error
 
 # The native command hands exactly these over to Python, so neither passes a command back.
-MODULES = {"capture": "_capture", "capture-onnx-graph": "_capture", "verify": "_verify"}
+MODULES = {
+    "capture": "_capture",
+    "capture-onnx-graph": "_capture",
+    "compare": "_compare",
+    "verify": "_verify",
+}
 VERIFICATION_NOT_RUN = 4
 
 

@@ -28,6 +28,7 @@ int main(int argc, char** argv) {
          {"capture", "Export a Hugging Face model and make it ready for a target", nullptr},
          {"capture-onnx-graph", "The same, under Olive's name", nullptr},
          {"verify", "Check that two models compute the same", nullptr},
+         {"compare", "Measure the size, quality and speed of models side by side", nullptr},
          {"inspect", "Describe a model, or what differs between two", cli::inspect_command},
          {"list", "List the surgeons, their options and the targets", cli::list_command}},
         {argv + 1, argv + argc});

@@ -15,10 +15,11 @@ from onnx_graft._decoding import (
 )
 from onnx_graft._decoding.sampling import LONGEST_RUN, SHORTEST_TEXT, draw
 from packaging_kit import composite_package, decoder, encoder, genai_config, save
-from support import run
+from support import ROOT, run
 
 IDS = np.random.default_rng(0).integers(d.VOCABULARY, size=(2, 7))
 LENGTHS = "AttentionToGroupQueryAttention(padding=right),AttentionMaskToSequenceLengths"
+RECURSIVE = ROOT / "tests/cases/InlineModelLocalFunctions/recursion.onnxtxt"
 INTERFACES = {
     "exported": lambda _: decoder(),
     "float16": lambda _: decoder("f16"),
@@ -84,6 +85,7 @@ def test_the_config_gives_what_the_graph_does_not(tmp_path):
     [
         (lambda: d.without_embedding(decoder()), 'takes embeddings in "inputs_embeds"'),
         (encoder, "no tokens"),
+        (lambda: onnx.parser.parse_model(RECURSIVE.read_text()), "functions cannot be followed"),
     ],
 )
 def test_other_models_are_refused(tmp_path, make, reason):

@@ -113,7 +113,7 @@ def head_sizes(flow: Dataflow, package: Package, past: str) -> dict[int, int | N
         queries = attribute(node, "num_heads", attribute(node, "q_num_heads"))
         heads = attribute(node, "kv_num_heads", queries) or heads
         width = flow.size_of(node.input[0], -1)
-        if queries and width and node.op_type == GQA:
+        if queries and heads and width and node.op_type == GQA:
             size = width // (queries if input_at(node, 1) else queries + 2 * heads)
         elif queries and node.op_type == GQA and (mixed := flow.size_of(node.output[0], -1)):
             size = mixed // queries

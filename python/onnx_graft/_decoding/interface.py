@@ -90,10 +90,33 @@ class Interface:
         return {each.name: each.fill(ids, past).astype(each.dtype) for each in self.inputs}
 
 
+@dataclass(frozen=True)
+class TextInputs:
+    """Of a model that reads tokens and has no cache, such as an encoder. See `Interface`."""
+
+    inputs: list[Input]
+    embeddings: int | None
+    longest: int | None
+    batch: int | None
+    step: int | None
+
+    def feeds(self, ids: Array) -> Arrays:
+        """For one text. It is padded to a fixed length, and repeated to fill a fixed batch."""
+        rows = np.tile(ids, (self.batch or 1, 1))
+        padded = np.pad(rows, [(0, 0), (0, (self.step or len(ids)) - len(ids))])
+        feeds = {each.name: each.fill(padded, 0).astype(each.dtype) for each in self.inputs}
+        for mask in (each.name for each in self.inputs if each.role is Role.MASK):
+            feeds[mask][:, len(ids) :] = 0
+        return feeds
+
+
 def read_graph(path: Path) -> Model:
     model = Model(path)
     if model.proto.functions:
-        model = Model(onnx.inliner.inline_local_functions(model.proto))
+        try:
+            model = Model(onnx.inliner.inline_local_functions(model.proto))
+        except (RuntimeError, onnx.checker.ValidationError) as error:
+            raise NotADecoder(f"{path}: its functions cannot be followed: {error}") from error
         model.path = path
     return model
 
@@ -113,7 +136,7 @@ def find_logits(flow: Dataflow, package: Package, presents: set[str]) -> str:
     ]
     if not candidates:
         raise NotADecoder(f"{model.path}: no output has the shape of logits")
-    return max(candidates, key=lambda name: flow.size_of(name, -1) or np.inf)
+    return str(max(candidates, key=lambda name: flow.size_of(name, -1) or np.inf))
 
 
 def required_inputs(model: Model) -> list[str]:
@@ -131,10 +154,36 @@ def described(model: Model, roles: dict[str, Role]) -> list[Input]:
     ]
 
 
-def find_text_inputs(path: Path, package: Package) -> list[Input]:
-    """Of a model that reads tokens and has no cache, such as an encoder."""
+def tokens_among(model: Model, roles: dict[str, Role]) -> tuple[str, Dim, Dim]:
+    """The name of the input that holds the tokens, and its sizes."""
+    tokens = next(name for name, role in roles.items() if role is Role.TOKENS)
+    dims = dims_of(model.inputs[tokens]) or (None, None)
+    if len(dims) != 2:
+        raise NotADecoder(f'{model.path}: the tokens "{tokens}" are not of shape [batch, length]')
+    return tokens, dims[0], dims[1]
+
+
+def fixed(dim: Dim) -> int | None:
+    return dim if isinstance(dim, int) else None
+
+
+def position_limits(flow: Dataflow, roles: dict[str, Role]) -> list[int]:
+    positions = (name for name, role in roles.items() if role is Role.POSITIONS)
+    return [rows for name in positions for rows in table_rows(flow, name)]
+
+
+def find_text_inputs(path: Path, package: Package) -> TextInputs:
     model = read_graph(path)
-    return described(model, find_roles(Dataflow(model), package, required_inputs(model), None))
+    flow = Dataflow(model)
+    roles = find_roles(flow, package, required_inputs(model), None)
+    tokens, batch, step = tokens_among(model, roles)
+    return TextInputs(
+        described(model, roles),
+        max(table_rows(flow, tokens), default=None),
+        min(position_limits(flow, roles), default=None),
+        fixed(batch),
+        fixed(step),
+    )
 
 
 def find_interface(path: Path, package: Package) -> Interface:
@@ -150,26 +199,19 @@ def find_interface(path: Path, package: Package) -> Interface:
     vocabulary = flow.size_of(logits, -1)
     roles = find_roles(flow, package, [name for name in names if name not in pairs], vocabulary)
 
-    tokens = next(name for name, role in roles.items() if role is Role.TOKENS)
-    dims = dims_of(model.inputs[tokens]) or (None, None)
-    if len(dims) != 2:
-        raise NotADecoder(f'{path}: the tokens "{tokens}" do not have the shape [batch, length]')
-    rows = table_rows(flow, tokens)
-    embeddings = max(rows, default=None)
+    tokens, batch, step = tokens_among(model, roles)
+    embeddings = max(table_rows(flow, tokens), default=None)
     # Either may be padded to a round size. Hidden states are far narrower than the vocabulary.
     if vocabulary and embeddings and vocabulary < 0.9 * embeddings:
         raise NotADecoder(
             f'{path}: its output "{logits}" is {vocabulary} wide, and so is not the logits of its '
             f"{embeddings} tokens"
         )
-    caches = [describe_cache(flow, package, n, pairs[n], dims[0]) for n in names if n in pairs]
+    caches = [describe_cache(flow, package, n, pairs[n], batch) for n in names if n in pairs]
 
     limits = [package.size("context_length"), *(cache.capacity for cache in caches)]
-    limits += [
-        r for n, role in roles.items() if role is Role.POSITIONS for r in table_rows(flow, n)
-    ]
+    limits += position_limits(flow, roles)
     limits += [flow.size_of(input_at(node, 7), 0) for node in model.nodes if node.op_type == GQA]
-    batch, step = (dim if isinstance(dim, int) else None for dim in dims)
     return Interface(
         path,
         described(model, roles),
@@ -179,6 +221,6 @@ def find_interface(path: Path, package: Package) -> Interface:
         vocabulary or embeddings,
         embeddings,
         min((limit for limit in limits if limit), default=None),
-        batch,
-        step,
+        fixed(batch),
+        fixed(step),
     )
