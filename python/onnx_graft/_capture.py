@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from onnx_graft._capture_guard import keep_export_clear_of, keep_reports_clear_of
 from onnx_graft._command import native_command
 from onnx_graft._errors import Error, UsageError, VerificationFailed, VerificationNotRun
 
@@ -90,6 +91,7 @@ def _export(
 
         checkpoint = Checkpoint(os.fspath(model), trust_remote_code)
         checkpoint.export(folder, PRECISIONS[precision.lower()] if precision else None)
+        keep_export_clear_of(Path(model), folder, output)
         verdict = ""
         if verify:
             from onnx_graft._capture_verify import compare_with_transformers
@@ -135,6 +137,8 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add("--verify", action="store_true", help="compare with the transformers model first")
     add("--feeds", action="append", default=[], metavar="FILE.npz",
         help="compare the package with the export on these inputs; may be repeated")  # fmt: skip
+    add("--report", action="append", default=[], metavar="FILE",
+        help="write what was done to this .json or .html file")  # fmt: skip
     add("--log_level", type=int, choices=range(5), default=2, help="of the exporter; 0 is debug")
     for flag in ("--use_mobius_builder", "--use_ort_genai"):
         add(flag, action="store_true", help="always so; accepted for Olive's sake")
@@ -161,6 +165,8 @@ def _run(argv: list[str]) -> int:
     command = [str(native_command()), "apply", f"--output={arguments.output}", *flags]
     command += ["--verify"] * arguments.verify
     command += [f"--feeds={path}" for path in arguments.feeds]
+    command += [f"--report={path}" for path in arguments.report]
+    keep_reports_clear_of(Path(arguments.model), map(Path, arguments.report))
     environment = {"GRAFT_PYTHON": sys.executable, **os.environ}
 
     def try_flags(folder: Path) -> None:

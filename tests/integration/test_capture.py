@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import onnx
 import onnx_graft
 import onnxruntime_genai as genai
@@ -126,6 +127,25 @@ def test_verify_finds_those_losses_unaided(tmp_path, monkeypatch, family, settin
 def test_a_folder_that_is_no_checkpoint(tmp_path, capfd):
     assert capture("-m", tmp_path, "-o", tmp_path / "out") == 1
     assert f"error: {tmp_path}: " in capfd.readouterr().err
+
+
+def test_the_checkpoint_is_not_altered_by_a_package_in_its_folder(tmp_path, capfd):
+    source = checkpoint(tmp_path, "llama", DECODER)
+    assert [capture("-m", source, "-o", source) for _ in range(2)] == [0, 0]
+    # The exporter changes this class for one that GenAI knows.
+    (source / "tokenizer_config.json").write_text('{"tokenizer_class": "TokenizersBackend"}')
+    assert capture("-m", source, "-o", source) == 2
+    assert "tokenizer_config.json: writing it would destroy" in capfd.readouterr().err
+    assert "TokenizersBackend" in (source / "tokenizer_config.json").read_text()
+
+
+def test_the_package_is_compared_on_feeds(tmp_path, capfd):
+    source, feeds = checkpoint(tmp_path, "llama", DECODER), tmp_path / "prompt.npz"
+    np.savez(feeds, input_ids=np.int64([[5, 9, 2]]))
+    flags = ["--execution_provider", "cpu", "--feeds", feeds, "--report", tmp_path / "r.json"]
+    assert capture("-m", source, "-o", tmp_path / "out", *flags) == 0
+    assert f"run on {feeds}" in capfd.readouterr().out
+    assert "GroupQueryAttention" in (tmp_path / "r.json").read_text()
 
 
 def test_several_components(tmp_path, capfd):

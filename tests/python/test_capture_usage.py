@@ -35,6 +35,13 @@ def test_a_missing_config_is_found_before_the_export(tmp_path):
     assert "gone.json" in done.stderr
 
 
+def test_a_report_replaces_no_file_of_the_checkpoint(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    done = graft("capture", "-m", tmp_path, "--report", "config.json", status=2, cwd=tmp_path)
+    assert "a file of the checkpoint" in done.stderr
+    assert (tmp_path / "config.json").read_text() == "{}"
+
+
 @links_the_library
 def test_without_the_extra(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
