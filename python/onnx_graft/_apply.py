@@ -138,7 +138,9 @@ def apply(
 
     own = []
     for each in [rules] if isinstance(rules, str | os.PathLike | Rules) else rules:
-        text, origin, condition = native_rules(each if isinstance(each, Rules) else Rules.read(each))
+        text, origin, condition = native_rules(
+            each if isinstance(each, Rules) else Rules.read(each)
+        )
         own.append((text, origin, condition))
         if os.path.lexists(origin):
             options.protect(Path(origin))

@@ -32,6 +32,7 @@ ModelOutput::ModelOutput(fs::path path, WhileWaiting while_waiting)
         text("try {}", (path_ / "model.onnx").string()));
   if (is_taken(real_place(path_)))
     lock_.emplace(lock_for_output(real_place(path_)), while_waiting_);
+  old_version_.emplace(real_place(path_));
 }
 
 const WriteResult& ModelOutput::stage(const Model& model, const WriteOptions& options,
@@ -70,6 +71,7 @@ const WriteResult& ModelOutput::publish() {
   if (is_final_) {
     folder.emplace(lock_for_folder(path_.parent_path()), while_waiting_);
     // A write can take minutes, in which others go on working in the folder.
+    if (in_place_) old_version_->require_current(path_);
     require_still_there(data_places_.reused, path_);
     OtherModels others = other_models();
     if (std::ranges::any_of(data_paths(), is_taken)) protect_others(others);

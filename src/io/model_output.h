@@ -11,6 +11,7 @@
 
 #include "graft/io.h"
 #include "io/encoded_model.h"
+#include "io/file_version.h"
 #include "io/other_models.h"
 #include "platform/lock.h"
 #include "platform/staged_file.h"
@@ -58,6 +59,8 @@ class ModelOutput {
   WhileWaiting while_waiting_;
   NewFolders folders_;
   std::optional<FileLock> lock_;
+  /// Of what was at the path before the model was read.
+  std::optional<FileVersion> old_version_;
 
   const Model* model_ = nullptr;
   WriteOptions options_;

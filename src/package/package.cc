@@ -100,6 +100,12 @@ Package::Package(fs::path root, const std::vector<fs::path>& excluded)
   if (components_.empty())
     throw Error(text("{}: the folder holds no .onnx file", root_.string()),
                 files_.contains("config.json") ? "graft capture exports a checkpoint to ONNX" : "");
+  for (const std::string& file : files_) versions_.try_emplace(file, root_ / file);
+}
+
+void Package::require_unchanged(const std::string& file) const {
+  if (const auto found = versions_.find(file); found != versions_.end())
+    found->second.require_current(root_ / file);
 }
 
 const Component* Package::find(const std::string& name) const {

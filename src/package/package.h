@@ -1,11 +1,13 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "io/file_kind.h"
+#include "io/file_version.h"
 
 namespace graft {
 
@@ -33,6 +35,9 @@ class Package {
   /// Whether the listing came across this real path, and left it out.
   bool left_out(const std::filesystem::path& folder) const { return left_out_.contains(folder); }
 
+  /// Throws if one of `files()` is no longer as it was when the folder was listed.
+  void require_unchanged(const std::string& file) const;
+
   /// The model in `configured_file`, if that is not empty; or else the only one, or the one called
   /// "decoder" or "model". Null if there is none.
   const Component* decoder(const std::string& configured_file) const;
@@ -46,6 +51,7 @@ class Package {
   std::set<std::filesystem::path> left_out_;
   std::set<std::string> files_;
   std::vector<Component> components_;
+  std::map<std::string, FileVersion> versions_;
 };
 
 /// The name that a file has in the package at `root`.

@@ -53,6 +53,7 @@ WriteResult PackageWriter::write() {
 
 std::vector<std::string> PackageWriter::publish() {
   std::vector<std::string> warnings = folder_.publish([&] {
+    if (in_place_) protect_later_edits();
     protect_others();
     return obsolete_files();
   });
@@ -71,14 +72,7 @@ WriteResult PackageWriter::write_files() {
     carried_.erase(file);
     written_.insert(file);
   }
-  if (!in_place_) {
-    written_.insert(carried_.begin(), carried_.end());
-    protect_input();
-    for (const std::string& file : carried_) {
-      fs::create_directories((folder_.path() / file).parent_path());
-      copy_file(input_.root() / file, folder_.path() / file, false);
-    }
-  }
+  if (!in_place_) copy_carried_files();
   for (const std::string& file : written_) {
     result.files.push_back((output_ / file).string());
     result.bytes += fs::file_size(folder_.path() / file);
@@ -92,10 +86,29 @@ void PackageWriter::choose_carried_files() {
   carried_ = input_.files();
   for (const std::string& file : replaced) carried_.erase(file);
   for (const std::string& file : data_only_of(input_.root(), replaced)) carried_.erase(file);
+  // The listing passes over hidden files, and a killed run can leave a model that needs one.
+  for (const Component& component : input_.components()) {
+    if (in_place_ || replaced.contains(component.file)) continue;
+    for (const fs::path& data : data_named_by(input_.root() / component.file))
+      if (const std::string file = name_within(input_.root(), data);
+          !file.starts_with("../") && fs::is_regular_file(input_.root() / file))
+        carried_.insert(file);
+  }
   if (!reuses_weights_) return;
   for (const auto& [file, model] : models_)
     for (const auto& [data, location] : reusable_files(*model.model, input_.root() / file))
       carried_.insert((fs::path(file).parent_path() / location).generic_string());
+}
+
+void PackageWriter::copy_carried_files() {
+  written_.insert(carried_.begin(), carried_.end());
+  protect_input();
+  for (const std::string& file : carried_) {
+    fs::create_directories((folder_.path() / file).parent_path());
+    copy_file(input_.root() / file, folder_.path() / file, false);
+  }
+  // No run replaces data before its model, so unchanged models were copied with their own.
+  for (const Component& component : input_.components()) input_.require_unchanged(component.file);
 }
 
 std::vector<std::string> PackageWriter::write_new_model(const std::string& file,
@@ -150,6 +163,10 @@ void PackageWriter::protect_input() {
         is_of_input(path) || (is_part_of_input && id_of_entry(path)))
       throw Error(text("{}: writing it would destroy a file of the input", path.string()),
                   "choose another folder for the output");
+}
+
+void PackageWriter::protect_later_edits() const {
+  for (const std::string& file : written_) input_.require_unchanged(file);
 }
 
 void PackageWriter::protect_others() {

@@ -44,6 +44,7 @@ class PackageWriter {
   }
   WriteResult write_files();
   void choose_carried_files();
+  void copy_carried_files();
   /// Returns its warnings.
   std::vector<std::string> write_new_model(const std::string& file, const NewModel& model,
                                            OtherModels& others);
@@ -52,6 +53,7 @@ class PackageWriter {
   OtherModels other_models() const;
   bool is_of_input(const std::filesystem::path& path);
   void protect_input();
+  void protect_later_edits() const;
   void protect_others();
   std::set<std::string> obsolete_files();
 

@@ -1,6 +1,5 @@
 """Runs that overlap with each other, or with other programs."""
 
-import os
 import shutil
 import subprocess
 import threading
@@ -89,7 +88,7 @@ def test_a_folder_that_appears_meanwhile_keeps_its_files(tmp_path):
     appear = during_the_write(lambda: save(MODELS[1], out / "theirs.onnx"))
     onnx_graft.apply(source.parent, out, surgeons="RemoveDeadCode", progress=appear)
     assert set(contents(out)) == {"m.onnx", "m.onnx.data", "theirs.onnx"}
-    assert set(os.listdir(tmp_path)) == {"in", "out"}
+    assert {path.name for path in tmp_path.iterdir()} == {"in", "out"}
 
 
 @pytest.mark.parametrize("name", ["m.onnx", "."])
@@ -132,3 +131,49 @@ def test_a_run_does_not_wait_for_itself(tmp_path):
     again = during_the_write(lambda: onnx_graft.apply(source, target, surgeons="RemoveDeadCode"))
     onnx_graft.apply(source, target, progress=again)
     assert weights(target) == weights(MODELS[0])
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("p", "p/m/m.onnx"), ("p/m/m.onnx", "p"), ("p", "")])
+def test_a_change_to_what_is_rewritten_in_place_is_not_lost(tmp_path, ours, theirs):
+    source = save(MODELS[0], tmp_path / "p/m/m.onnx", "m.onnx.data")
+
+    def rename():
+        edited = bare(source)
+        edited.graph.node[0].output[0] = edited.graph.output[0].name = "z"
+        source.write_bytes(edited.SerializeToString())
+
+    def rename_with_graft():
+        surgeon = "RenameOutputs(old_names=[y1],new_names=[z])"
+        graft("apply", theirs, "-o", theirs, "--surgeons", surgeon, cwd=tmp_path)
+
+    change = during_the_write(rename_with_graft if theirs else rename)
+    with pytest.raises(onnx_graft.Error, match=r"m\.onnx.*: another program changed it"):
+        onnx_graft.apply(
+            tmp_path / ours, tmp_path / ours, surgeons="RemoveDeadCode", progress=change
+        )
+    assert bare(source).graph.output[0].name == "z"
+    assert weights(source) == weights(MODELS[0])
+
+
+def test_a_package_that_changes_while_it_is_copied_is_refused(tmp_path):
+    package, out = tmp_path / "p", tmp_path / "out"
+    save(MODELS[0], package / "a.onnx", "a.onnx.data")
+    carried = save(MODELS[1], package / "b.onnx", "b.onnx.data")
+    other = save(MODELS[2], tmp_path / "other.onnx", "other.data")
+    replace = during_the_write(lambda: graft("apply", other, "-o", carried))
+    with pytest.raises(onnx_graft.Error, match=r"b\.onnx: another program changed it"):
+        onnx_graft.apply(
+            package, out, surgeons="RemoveDeadCode", components=["a"], progress=replace
+        )
+    assert not out.exists()
+
+
+def test_a_log_that_grows_in_the_package_stops_nothing(tmp_path):
+    package = save(MODELS[0], tmp_path / "p/m.onnx", "m.onnx.data").parent
+    log = package / "log"
+    log.write_text("")
+    grow = during_the_write(lambda: log.write_text(log.read_text() + "."))
+    for out in (tmp_path / "out", package):
+        onnx_graft.apply(package, out, surgeons="RemoveDeadCode", progress=grow)
+        assert list(weights(out / "m.onnx")) == ["w1", "w2"]
+    assert log.read_text() == ".."

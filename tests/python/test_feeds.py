@@ -48,7 +48,8 @@ def test_the_whole_model_is_run_on_the_feeds(folder, model):
 
 
 @pytest.mark.parametrize(
-    ("feeds", "statuses"), [("missing", {1}), ("damaged", {1}), ("misnamed", {2}), ("matrix", {2, 4})]
+    ("feeds", "statuses"),
+    [("missing", {1}), ("damaged", {1}), ("misnamed", {2}), ("matrix", {2, 4})],
 )
 def test_feeds_that_cannot_be_used_are_not_passed_over(folder, feeds, statuses):
     done = apply(folder, "p/x.onnx", feeds, status=None)
@@ -61,7 +62,9 @@ def test_from_python(folder):
     result = onnx_graft.apply(folder / "p/x.onnx", rules=rules, feeds=folder / "tame.npz")
     assert "tame.npz" in str(result)
     with pytest.raises(onnx_graft.VerificationFailed, match="feeds 2"):
-        onnx_graft.apply(folder / "p/file.onnx", rules=rules, feeds=[{"file": TAME}, {"file": HUGE}])
+        onnx_graft.apply(
+            folder / "p/file.onnx", rules=rules, feeds=[{"file": TAME}, {"file": HUGE}]
+        )
     with pytest.raises(onnx_graft.UsageError, match="this run reads"):
         onnx_graft.apply(folder / "p/x.onnx", rules, rules=rules)
 

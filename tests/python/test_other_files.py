@@ -116,6 +116,12 @@ def test_a_component_that_links_to_the_data_of_another_keeps_it(package):
     assert weights(package / "twin/model.onnx") == weights(MODEL)
 
 
+def test_a_copy_of_a_package_takes_the_hidden_data_that_a_killed_run_left(tmp_path, package):
+    save(OTHER, package / "enc/model.onnx", ".graft-0123-4567")
+    graft("apply", package, "-o", tmp_path / "out", *PRUNE, "--components", "model")
+    assert_computes(tmp_path / "out/enc/model.onnx", OTHER)
+
+
 def layout(folder, **settings):
     config = {"type": "GraphSurgeries", "surgeries": [], "save_as_external_data": True, **settings}
     (folder / "c.json").write_text(json.dumps(config))
