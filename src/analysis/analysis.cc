@@ -227,8 +227,9 @@ Type Analysis::completed(Type inferred, const Value* value) {
     inferred.shape = Shape(declared.shape->size(), Dim::blank());
   if (!inferred.shape) return inferred;
 
-  // Runtimes hold callers to the sizes on the model's inputs, and check no others.
-  const bool is_contract = value->is_input() && &value->graph() == &model_.graph();
+  // Runtimes hold callers to the sizes on the model's inputs, and check no others. An input that
+  // an edit has only staged is not on the list yet.
+  const bool is_contract = !value->producer() && &value->graph() == &model_.graph();
   for (size_t axis = 0; axis < inferred.shape->size(); ++axis) {
     Dim& size = (*inferred.shape)[axis];
     const bool unknown = mentions(size, Symbol::Kind::blank) || is_too_complex(size) ||
