@@ -133,7 +133,6 @@ Outcome make_matrix(Match& m, Edit& edit, const Value*& value, int64_t rows, int
 Outcome matmul_nbits(Match& m, Edit& edit) {
   using enum nbits::Slot;
   const Node& node = m.root();
-  // The accuracy level only permits a kernel to be less exact.
   GRAFT_TRY(m.prove_attributes_among(node, {"K", "N", "bits", "block_size", "accuracy_level"}));
   GRAFT_TRY(prove_inputs(m, {kInput, kCodes, kScales}, kBias + 1));
   Quantized stored{node.input(kCodes), node.input(kScales), node.input(kZeroPoints)};
@@ -159,6 +158,12 @@ Outcome matmul_nbits(Match& m, Edit& edit) {
     edit.note_limit("zero-points-with-groups",
                     "packed zero points are applied as MatMulNBits defines them; ONNX Runtime's "
                     "CPU kernel ignores them if there is a g_idx, and so computed something else");
+
+  // Level 1 asks for float32, and higher ones let the kernel round its activations.
+  if (const int64_t level = node.int_or("accuracy_level", 0); level != 0)
+    edit.remark({level == 1 ? Fidelity::exact : Fidelity::approximate, "accuracy-level",
+                 text("accuracy_level={} is dropped, so the product is computed in {}", level,
+                      stored.dtype)});
 
   const Value* weights = groups ? nullptr : dequantize_linear(m, edit, stored, q);
   if (!weights) weights = dequantize_by_arithmetic(edit, q, stored_columns, groups);
