@@ -40,8 +40,8 @@ struct ApplyOptions {
   /// Starts by giving these named dimensions a size.
   std::map<std::string, int64_t> fixed_dims;
 
-  /// "any" or "right" overrides the `padding` of every surgeon that has that option and is not
-  /// given it by name.
+  /// "any", "right" or "none" overrides the `padding` of every surgeon that has that option and is
+  /// not given it by name.
   std::string padding;
   /// Permits exact rewrites only.
   bool exact = false;

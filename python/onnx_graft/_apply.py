@@ -94,7 +94,7 @@ def apply(
             decoder, and surgeons go to all.
         onnx_standard: Lower the model to standard ONNX operators.
         fixed_dims: Sizes for named dimensions.
-        padding: "any" is exact; "right" assumes right-padded batches.
+        padding: Where batches may have padding: "any", "right" or "none".
         exact: Permit exact rewrites only.
         strict: Fail if a requested surgeon changes nothing.
         verify: Check the rewrites on ONNX Runtime before anything is written.

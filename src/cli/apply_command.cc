@@ -50,7 +50,7 @@ class Apply final : public Command {
     arguments.option("--fixed_param_dict", sizes_,
                      "Start by fixing named dimensions, such as 'batch=1,sequence=128'");
     arguments.option("--padding", options_.padding,
-                     "any (exact) or right (assumes right-padded batches)");
+                     "Where batches may have padding: any, right or none");
     arguments.flag("--exact", options_.exact, "Permit exact rewrites only");
     arguments.flag("--strict", options_.strict, "Fail if a requested surgeon changes nothing");
     arguments.flag("--dry_run", options_.dry_run, "Do everything but write the model");

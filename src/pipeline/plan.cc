@@ -29,9 +29,9 @@ void check_combination(const ApplyOptions& options) {
   if (options.execution_provider.empty() && !options.device.empty())
     throw UsageError("a device needs an execution provider");
   if (const std::string padding = lowercase(options.padding);
-      !padding.empty() && padding != "any" && padding != "right")
+      !padding.empty() && padding != "any" && padding != "right" && padding != "none")
     throw UsageError(text("there is no padding {}", quote(options.padding)),
-                     suggest(padding, {"any", "right"}));
+                     suggest(padding, {"any", "right", "none"}));
   if (!options.fixed_dims.empty()) fixing_step(options, options.fixed_dims);
 }
 

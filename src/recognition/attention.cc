@@ -3,10 +3,13 @@
 
 #include <algorithm>
 
+#include "graft/questions.h"
 #include "graft/text.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
 #include "ops/runtime_ops.h"
+#include "recognition/mask_range.h"
+#include "tensor/widening.h"
 
 namespace graft {
 namespace {
@@ -104,6 +107,8 @@ Outcome read_attention_operator(Analysis& analysis, const Node& node, Attention&
   attention.softcap = node.float_or("softcap", 0);
   attention.scores.causal = node.int_or(standard ? "is_causal" : "unidirectional", 0) != 0;
   attention.scores.spans_keys = true;
+  attention.is_standard = standard;
+  if (standard) attention.blind_result = 0;
   if (const Value* mask = node.input(standard ? 3 : size_t{mha::kBias}))
     attention.scores.terms = {{mask, analysis.dtype(mask) == DType::boolean
                                          ? MaskTerm::Kind::keeps
@@ -112,6 +117,25 @@ Outcome read_attention_operator(Analysis& analysis, const Node& node, Attention&
   attention.output = {node.output(), sizes.index(by_head ? HeadLayout::by_head : HeadLayout::merged,
                                                  sizes.variables())};
   return Outcome::ok();
+}
+
+// The mask in which `blind` finds the rows of minus infinity, for a result of that rank.
+const Value* mask_tested_by(Analysis& analysis, const Value* blind, size_t rank) {
+  if (rank == 3) {
+    const Node* squeeze = produced_by(blind, "Squeeze");
+    if (!squeeze || analysis.of(*squeeze).ints(1, "axes") != Ints{1}) return nullptr;
+    blind = squeeze->input(0);
+  }
+  const Node* test = produced_by(blind, "Equal");
+  if (!test || analysis.scalar(test->input(1)) != -HUGE_VAL) return nullptr;
+  const Value* best = test->input(0);
+  if (const Node* cast = produced_by(best, "Cast");
+      cast && holds_every_value(analysis.dtype(best), analysis.dtype(cast->input(0))))
+    best = cast->input(0);
+  const Node* reduce = produced_by(best, "ReduceMax");
+  const bool by_row = reduce && reduce->int_or("keepdims", 1) != 0 && analysis.shape(best) &&
+                      analysis.shape(best)->size() == 4 && reduces_last_axis(analysis, *reduce);
+  return by_row ? reduce->input(0) : nullptr;
 }
 
 }  // namespace
@@ -139,6 +163,39 @@ Outcome read_attention(Analysis& analysis, const Node& last, Attention& attentio
   attention.scores.queries = query.tokens;
   attention.scores.keys = attention.past_length + key.tokens;
   return Outcome::ok();
+}
+
+void absorb_blind_rows(Analysis& analysis, Attention& attention) {
+  const Value* result = attention.output.value;
+  const Node* choice = sole_reader(result);
+  MaskedScores& scores = attention.scores;
+  if (!scores.spans_keys || scores.causal || scores.terms.empty() || !choice ||
+      !choice->is("Where") || choice->input(2) != result || !analysis.shape(result) ||
+      analysis.type(choice->output()).shape != *analysis.shape(result))
+    return;
+  const std::optional<double> fill = analysis.scalar(choice->input(1));
+  const Value* mask = mask_tested_by(analysis, choice->input(0), analysis.shape(result)->size());
+  if (!fill || !mask) return;
+
+  const Value* bias = scores.terms[0].value;
+  const Node* expand = produced_by(bias, "Expand");
+  if (expand && bias != mask) bias = expand->input(0);
+  const DType dtype = analysis.dtype(bias);
+  if (const Node* cast = produced_by(bias, "Cast"); cast && bias != mask) bias = cast->input(0);
+  if (const Node* floor = produced_by(bias, "Max"); floor && bias != mask) {
+    const std::optional<double> lowest = analysis.scalar(floor->input(1));
+    if (floor->input_count() != 2 || !lowest || !hides_any_score(*lowest, dtype) ||
+        range_of_mask(analysis, mask).lowest <= *lowest * 0.75)
+      return;
+    bias = floor->input(0);
+  } else if (analysis.dtype(bias) != dtype) {
+    return;
+  }
+  if (bias != mask) return;
+  scores.terms[0].value = mask;
+  scores.spans_keys = !expand;
+  attention.blind_result = *fill;
+  attention.output.value = choice->output();
 }
 
 void absorb_joined_cache(Analysis& analysis, Attention& attention) {

@@ -32,9 +32,13 @@ struct Attention {
   /// Applied before the mask; 0 for none.
   double softcap = 0;
   MaskedScores scores;
-  /// Spelled out, with the NaN of a query that sees no key replaced by 0.
-  bool zeroes_blind_rows = false;
+  /// The result for a query whose scores are all minus infinity.
+  double blind_result = NAN;
+  /// The standard operator, to which some runtimes take the lowest finite mask for minus infinity.
+  bool is_standard = false;
 
+  /// Where it is spelled out: the product of queries and keys.
+  const Node* product = nullptr;
   /// The result, indexed by the variables of `output_sizes()`.
   Element output;
 
@@ -51,6 +55,10 @@ Outcome read_attention(Analysis& analysis, const Node& last, Attention& attentio
 /// Where keys and values are a past joined with new tokens in front of the attention, makes
 /// that its cache.
 void absorb_joined_cache(Analysis& analysis, Attention& attention);
+
+/// Where a `Where` behind an attention operator sets the rows that its mask hides wholly, makes
+/// that part of the attention, whose mask is then the one without a floor.
+void absorb_blind_rows(Analysis& analysis, Attention& attention);
 
 /// The part of `read_attention` for a `MatMul`.
 Outcome read_spelled_attention(Analysis& analysis, const Node& product, Attention& attention);

@@ -29,7 +29,10 @@ class SpelledReader {
           return Outcome::declined("used-elsewhere",
                                    text("{} is needed outside the attention", node->output()));
     }
-    return read_operands(*value->producer());
+    std::ranges::reverse(masks_);
+    std::ranges::reverse(attention_.scores.terms);
+    attention_.product = value->producer();
+    return read_operands(*attention_.product);
   }
 
  private:
@@ -55,7 +58,7 @@ class SpelledReader {
       const Node& node = *region_.emplace_back(value->producer());
       const Node* test = node.is("Where") ? produced_by(node.input(0), "IsNaN") : nullptr;
       if (test && test->input(0) == node.input(2) && analysis_.scalar(node.input(1)) == 0) {
-        attention_.zeroes_blind_rows = true;
+        attention_.blind_result = 0;
         region_.push_back(test);
         value = node.input(2);
       } else if (node.is("Softmax")) {
@@ -116,6 +119,8 @@ class SpelledReader {
         // A floor at the lowest finite number only keeps a sum of masks from overflowing.
         const auto floor = analysis_.scalar(node.input(1));
         if (!floor || *floor > -largest_finite(analysis_.dtype(value))) break;
+        masks_.push_back(&node);
+        attention_.scores.terms.push_back({node.input(1), MaskTerm::Kind::floor});
       } else if (!only_restates(node)) {
         break;
       }

@@ -4,12 +4,13 @@
 #include <set>
 #include <unordered_set>
 
-#include "base/strings.h"
 #include "graft/text.h"
 #include "ir/symbolic.h"
+#include "recognition/mask_input.h"
 #include "recognition/pointwise.h"
+#include "tensor/numbers.h"
 
-// The claim: at every size, in every batch row and head, and for every pattern of padding, a real
+// The claim: at every size, in every batch row and head, and for every pattern of padding, each
 // query sees exactly the keys that the `MaskMeaning` says. Running the mask on a few inputs could
 // not show that: under 4096 tokens, a window of 4096 looks like none.
 //
@@ -17,7 +18,7 @@
 //
 // 1. `Pointwise` works out one element of the mask, with variables for its row, head, query and
 //    key. What sizes alone do not settle, it has to ask `MaskReader`. That answers from a `World`
-//    of three facts, or else refuses, and the proof ends. So if there is an answer, the element
+//    of four facts, or else refuses, and the proof ends. So if there is an answer, the element
 //    depends on nothing but those facts.
 // 2. Two of the facts are distances from the query back to the key, and the only question that is
 //    answered about either is whether it reaches some constant. Those thresholds cut the integers
@@ -25,21 +26,13 @@
 //    question, so they take the same path through the graph and end in the same number.
 // 3. Each question adds the integers on both sides of its threshold to the samples, and the mask is
 //    read again until no new sample appears. The samples then hold every end of every interval.
-//    Wherever a real query and a key can fall, the table has a world that stands for them.
+//    Wherever a query and a key can fall, the table has a world that stands for them.
 // 4. A meaning is guessed from the table, and checked against every row. Its own thresholds, 0 and
 //    the window, lie between samples too, so it is as constant on each interval as the mask is.
 //    To agree on the table is therefore to agree everywhere.
 //
-// Taken on trust, since the graph does not state it:
-//
-// - The one input that the mask reads is a padding mask, so results at its zeros do not matter.
-//   Only queries at a non-zero are examined, each of which is also the key in its own slot. Nothing
-//   is proved of the others, even if the input turns out to hide no key, as a flag that picks each
-//   query's kind of attention would.
-// - That input has one column for each key (`reader_for`), and holds only 0 and 1 if its name says
-//   "mask" (`is_padding_mask`). Segment numbers under such a name would be read as padding.
-// - Adding `kMaskingScore` or less hides a key, so no score is large enough to make up for it.
-// - Arithmetic on positions does not overflow int32.
+// The worlds give the input only 0 and 1. That stands for all its values where the graph puts them
+// to only one test (mask_input.h). What else the proof rests on is part of the meaning.
 
 namespace graft {
 namespace {
@@ -48,11 +41,20 @@ namespace {
 constexpr size_t kMostAncestors = 2048;
 constexpr size_t kMostSamples = 24;
 
-// All that a mask may depend on, for one real query and one key.
+// All that a mask may depend on, for one query and one key.
 struct World {
+  bool query_is_real;
   bool key_is_real;
   int64_t slots;   // How far the key is before the query; negative if it comes after.
   int64_t tokens;  // The same, counting real tokens only.
+};
+
+// What the terms make of a score in one world.
+struct WorldRow {
+  World world;
+  bool visible = true;
+  double score = 0;
+  bool replaces_score = false;
 };
 
 // The inputs whose elements, and not only whose sizes, a mask is computed from. This only proposes
@@ -107,16 +109,13 @@ class MaskReader final : public Pointwise {
     }
     // Step 3. A new sample can take another branch of a Where and meet further thresholds there, so
     // only the table of a round that added no sample is complete.
-    std::vector<std::pair<World, bool>> table;
+    std::vector<WorldRow> table;
     for (size_t known = 0; known != samples_.size();) {
       known = samples_.size();
       if (known > kMostSamples) return other_meaning(scores, "compares distances in too many ways");
       table.clear();
-      for (const World& world : worlds()) {
-        bool visible = !scores.causal || world.slots >= 0;
-        GRAFT_TRY(apply_terms(scores, world, visible));
-        table.emplace_back(world, visible);
-      }
+      for (const World& world : worlds())
+        GRAFT_TRY(apply_terms(scores, table.emplace_back(WorldRow{world})));
     }
     return classify(scores, table, meaning);
   }
@@ -132,30 +131,38 @@ class MaskReader final : public Pointwise {
   // proof false. So one is left out only if it is impossible:
   // - The sizes are proved too small for its distance. An interval of which some part can occur
   //   keeps its end that is nearer to 0.
-  // - Between two real tokens, the count has the sign of the distance in slots, and is no larger.
-  //   Both distances share one set of samples, so two intervals that hold such a pair also have
-  //   such a pair of ends. For a padded key, every count is tried.
+  // - A token is its own key at no distance, and has one flag.
+  // - To a real key, the count has the sign of the distance in slots, and is no larger. It is 0 for
+  //   an earlier key only if the query is padded. Both distances share one set of samples, so two
+  //   intervals that hold such a pair also have such a pair of ends.
+  // - For any other padded key, every count is tried.
   std::vector<World> worlds() const {
     std::vector<World> all;
     for (const int64_t slots : samples_) {
       if (proved_at_most(shape_[3], slots) || proved_at_most(shape_[2], -slots)) continue;
       for (const int64_t tokens : padding_ ? samples_ : std::set{slots}) {
-        const bool possible =
-            slots >= 0 ? tokens >= (slots > 0) && tokens <= slots : tokens < 0 && tokens >= slots;
-        if (possible) all.push_back({true, slots, tokens});
-        // The query itself is real.
-        if (padding_ && slots != 0) all.push_back({false, slots, tokens});
+        for (const bool real : {true, false}) {
+          if (!real && !padding_) continue;
+          if (slots == 0) {
+            if (tokens == 0) all.push_back({real, real, 0, 0});
+            continue;
+          }
+          if (slots > 0 ? tokens >= int64_t{real} && tokens <= slots
+                        : tokens < 0 && tokens >= slots)
+            all.push_back({real, true, slots, tokens});
+          if (padding_) all.push_back({real, false, slots, tokens});
+        }
       }
     }
     return all;
   }
 
-  // Step 1. Clears `visible` if a term hides the key in this world. Each term must come out as a
-  // plain number: one that still holds a variable differs among the pairs that the world stands
-  // for.
-  Outcome apply_terms(const MaskedScores& scores, const World& world, bool& visible) {
-    world_ = world;
-    enter_world(text("{} {} {}", world.key_is_real, world.slots, world.tokens));
+  // Step 1. Each term must come out as a plain number: one that still holds a variable differs
+  // among the pairs that the world stands for.
+  Outcome apply_terms(const MaskedScores& scores, WorldRow& row) {
+    world_ = row.world;
+    enter_world(
+        text("{} {} {} {}", world_.query_is_real, world_.key_is_real, world_.slots, world_.tokens));
     for (const auto& [value, kind, fill] : scores.terms) {
       const auto element = broadcast_element(analysis(), value, index_, shape_);
       if (!element)
@@ -177,34 +184,46 @@ class MaskReader final : public Pointwise {
       if (kind == MaskTerm::Kind::added && number != 0 && !(number <= kMaskingScore))
         return other_meaning(
             scores, text("adds {:g} to some scores, which neither keeps nor hides them", number));
-      visible = visible && (number != 0) == (kind == MaskTerm::Kind::keeps);
+      if (kind == MaskTerm::Kind::added) {
+        row.score = round_to(analysis().dtype(value), row.score + number);
+      } else if (kind == MaskTerm::Kind::floor) {
+        row.score = std::max(row.score, number);
+      } else if ((number != 0) != (kind == MaskTerm::Kind::keeps)) {
+        row.score = fill;
+        row.replaces_score = true;
+      }
     }
+    if (scores.causal && world_.slots < 0) row.score = -HUGE_VAL;
+    row.visible = row.score == 0;
     return Outcome::ok();
   }
 
-  // Step 4. The first loop only guesses, and the second is the proof. The guess is padding if a
-  // padded key is hidden at a distance where another key is seen, and causal unless a later key is
-  // seen. The window is the nearest distance at which an earlier key is hidden with no padding
-  // about; rows ascend by distance, so that is where an interval starts.
-  Outcome classify(const MaskedScores& scores, const std::vector<std::pair<World, bool>>& table,
+  // Step 4. The first loop only guesses, and the second is the proof. The guess is causal unless a
+  // later key is seen. The window is the nearest distance at which an earlier key is hidden with no
+  // padding about; rows ascend by distance, so that is where an interval starts.
+  Outcome classify(const MaskedScores& scores, const std::vector<WorldRow>& table,
                    MaskMeaning& meaning) const {
-    meaning = {.causal = true};
-    for (const auto& [world, visible] : table) {
-      if (!world.key_is_real && !visible && std::ranges::any_of(table, [&](const auto& other) {
-            return other.second && other.first.slots == world.slots;
-          }))
-        meaning.padding = padding_;
+    meaning = {};
+    meaning.padding = padding_;
+    meaning.causal = true;
+    meaning.blinds_padded_queries = padding_ != nullptr;
+    bool sees_earlier_keys = false;
+    for (const auto& [world, visible, score, replaces_score] : table) {
       if (visible && world.slots < 0) meaning.causal = false;
-      if (world.key_is_real && !visible && world.slots > 0 && world.tokens == world.slots &&
-          !meaning.window)
-        meaning.window = world.slots;
+      if (visible && !world.query_is_real) meaning.blinds_padded_queries = false;
+      if (!visible) meaning.weakest_hiding = std::max(meaning.weakest_hiding, score);
+      if (!world.query_is_real || !world.key_is_real || world.slots <= 0) continue;
+      sees_earlier_keys |= visible;
+      if (!visible && world.tokens == world.slots && !meaning.window) meaning.window = world.slots;
     }
+    meaning.blinds_padded_queries &= sees_earlier_keys;
+    meaning.blind_score = blind_score(table);
     for (const bool counts_tokens : {false, true}) {
       meaning.window_counts_tokens = counts_tokens;
-      if (std::ranges::all_of(table, [&](const auto& row) {
-            const World& world = row.first;
-            return row.second ==
-                   ((world.key_is_real || !meaning.padding) &&
+      if (std::ranges::all_of(table, [&](const WorldRow& row) {
+            const World& world = row.world;
+            return row.visible ==
+                   (world.key_is_real && (world.query_is_real || !meaning.blinds_padded_queries) &&
                     (world.slots >= 0 || !meaning.causal) &&
                     !(meaning.window &&
                       (counts_tokens ? world.tokens : world.slots) >= *meaning.window));
@@ -214,20 +233,35 @@ class MaskReader final : public Pointwise {
     return other_meaning(scores, "means something other than causality, key padding and a window");
   }
 
+  // A real query sees its own key, so only a padded one can see none.
+  static std::optional<double> blind_score(const std::vector<WorldRow>& table) {
+    std::optional<double> common;
+    for (const WorldRow& row : table) {
+      if (row.visible || row.world.query_is_real) continue;
+      if ((!row.replaces_score && row.score > kSwampingScore) || (common && row.score != *common))
+        return std::nullopt;
+      common = row.score;
+    }
+    return common;
+  }
+
   // Whether `element` is the padding of the key, of the query, or of neither. A world says nothing
-  // of any other token or batch row.
+  // of any other token or batch row. Exporters also look it up in the flattened input, where a row
+  // that is too short ends in an error.
   enum class Whose : uint8_t { key, query, other };
   Whose whose(const Element& element) const {
-    if (element.value != padding_ || element.index[0] != index_[0]) return Whose::other;
-    if (element.index[1] == query_slot_) return Whose::query;
-    return element.index[1] == index_[3] ? Whose::key : Whose::other;
+    if (element.value != padding_) return Whose::other;
+    const Dim& width = (*analysis().shape(padding_))[1];
+    const Dim column = (element.index[0] - index_[0]) * width + element.index[1];
+    if (column == query_slot_) return Whose::query;
+    return column == index_[3] ? Whose::key : Whose::other;
   }
 
   // The three questions that `Pointwise` can ask follow. First: is this token real?
   std::optional<Dim> input_element(const Element& element) override {
     const Whose owner = whose(element);
     if (owner == Whose::other) return std::nullopt;
-    return Dim(owner == Whose::query || world_.key_is_real);
+    return Dim(owner == Whose::query ? world_.query_is_real : world_.key_is_real);
   }
 
   // How many real tokens are there up to this one? The answer is a symbol, so that nothing can be
@@ -241,7 +275,8 @@ class MaskReader final : public Pointwise {
     for (summand = trail(analysis(), summand).back();
          summand.value->producer() && summand.value->producer()->is("Cast");)
       summand = trail(analysis(), {summand.value->producer()->input(0), summand.index}).back();
-    if (summand.value != padding_ || summand.index[1] != runner) return std::nullopt;
+    if (summand.value != padding_ || summand.index[1] != runner || summand.index[0] != index_[0])
+      return std::nullopt;
     const Whose owner = whose({padding_, {summand.index[0], element.index[axis]}});
     if (owner == Whose::other) return std::nullopt;
     return owner == Whose::query ? tokens_to_query_ : tokens_to_key_;
@@ -282,6 +317,7 @@ struct Readers {
   struct Entry {
     const Value* padding;
     Shape scores;
+    std::optional<PaddingWidth> width;
     std::unique_ptr<Analysis> supposed;
     std::unique_ptr<MaskReader> reader;
   };
@@ -290,37 +326,48 @@ struct Readers {
   std::map<std::string, std::vector<Entry>> entries;
 };
 
-// A padding mask holds 0 and 1. That can be read off a boolean, and is the convention for an
-// input that calls itself a mask; of any other input, only "not zero" is known to mean the same.
-bool is_padding_mask(Analysis& analysis, const Value* input) {
-  if (!input->is_input() || !analysis.shape(input) || analysis.shape(input)->size() != 2)
-    return false;
-  return analysis.dtype(input) == DType::boolean ||
-         lowercase(input->name).find("mask") != std::string::npos ||
-         std::ranges::all_of(input->uses(), [&](const Use& use) {
-           return use.node->is("Shape") ||
-                  (use.node->is("Cast") && analysis.dtype(use.node->output()) == DType::boolean);
-         });
-}
-
-MaskReader& reader_for(Analysis& analysis, const MaskedScores& scores, const Value* padding) {
+// With `supposing`, the graph is read as if the padding had that width.
+MaskReader& reader_for(Analysis& analysis, const MaskedScores& scores, const Value* padding,
+                       std::optional<PaddingWidth> supposing) {
   const Shape shape = {scores.batch, scores.heads, scores.queries, scores.keys};
   auto& entries = analysis.cached<Readers>().entries[to_string(shape)];
   for (const Readers::Entry& entry : entries)
-    if (entry.padding == padding && entry.scores == shape) return *entry.reader;
+    if (entry.padding == padding && entry.scores == shape && entry.width == supposing)
+      return *entry.reader;
 
-  // A padding mask has a column for each key. Exporters give its length a name of its own, so
-  // the graph is read again with that name standing for the number of keys.
   std::unique_ptr<Analysis> supposed;
-  if (const Shape* own = padding ? analysis.shape(padding) : nullptr;
-      own && !(*own)[1].value() && !proved_at_most((*own)[1], scores.keys)) {
+  if (supposing) {
     supposed = std::make_unique<Analysis>(analysis.model());
-    supposed->suppose(padding, {(*own)[0], scores.keys});
+    const Dim spare = supposing == PaddingWidth::same ? Dim(0) : fresh_dim("spare columns");
+    supposed->suppose(padding, {analysis.shape(padding)->front(), scores.keys + spare});
   }
   auto reader = std::make_unique<MaskReader>(supposed ? *supposed : analysis, scores, padding);
   return *entries
-              .emplace_back(Readers::Entry{padding, shape, std::move(supposed), std::move(reader)})
+              .emplace_back(
+                  Readers::Entry{padding, shape, supposing, std::move(supposed), std::move(reader)})
               .reader;
+}
+
+// Exporters give the width of the padding a name of its own. The graph is first read for any width.
+Outcome read_padded(Analysis& analysis, const MaskedScores& scores, const Value* padding,
+                    bool is_sliced, MaskMeaning& meaning) {
+  const Dim width = analysis.shape(padding)->back();
+  const bool is_tied = std::ranges::any_of(scores.terms, [&](const MaskTerm& term) {
+    const Shape* shape = analysis.shape(term.value);
+    return shape && !shape->empty() && shape->back() == width;
+  });
+  Outcome as_given = reader_for(analysis, scores, padding, {}).read(scores, meaning);
+  if (width == scores.keys) return as_given;
+  if (as_given) {
+    meaning.width = is_sliced || width.value() ? PaddingWidth::cut : PaddingWidth::at_least;
+    return as_given;
+  }
+  if (width.value() || proved_at_most(width, scores.keys)) return as_given;
+  const PaddingWidth supposed = is_sliced && !is_tied ? PaddingWidth::cut : PaddingWidth::same;
+  GRAFT_TRY(reader_for(analysis, scores, padding, supposed).read(scores, meaning));
+  meaning.width = supposed;
+  meaning.assumes_width = !is_tied || !scores.spans_keys;
+  return Outcome::ok();
 }
 
 }  // namespace
@@ -334,15 +381,25 @@ Outcome interpret_mask(Analysis& analysis, const MaskedScores& scores, MaskMeani
       return Outcome::declined("unproven", text("the mask {} is computed by more than {} nodes",
                                                 term.value, kMostAncestors));
     for (const Value* source : *sources) {
-      if ((padding && source != padding) || !is_padding_mask(analysis, source))
+      const Shape* shape = analysis.shape(source);
+      if ((padding && source != padding) || !source->is_input() || !shape || shape->size() != 2)
         return Outcome::declined("mask", text("the mask {} depends on {} ({}), and only one "
                                               "[batch, keys] padding mask is understood",
                                               term.value, source, analysis.type(source)));
       padding = source;
     }
   }
-  GRAFT_TRY(reader_for(analysis, scores, padding).read(scores, meaning));
-  if (meaning.padding && equal(analysis.shape(padding)->front(), scores.batch) != Truth::yes)
+  if (!padding) return reader_for(analysis, scores, nullptr, {}).read(scores, meaning);
+
+  const InputReading reading = reading_of(analysis, scores.terms, padding);
+  if (reading.tells_values_apart)
+    return Outcome::declined(
+        "mask", text("the mask tells more of {} ({}) than whether it is 0 or 1", padding,
+                     analysis.type(padding)));
+  GRAFT_TRY(read_padded(analysis, scores, padding, reading.slices, meaning));
+  meaning.assumes_binary = reading.calculates;
+  meaning.test = reading.test;
+  if (equal(analysis.shape(padding)->front(), scores.batch) != Truth::yes)
     return Outcome::declined("unproven", text("{} ({}) is not proved to have the batch {}", padding,
                                               analysis.type(padding), scores.batch));
   return Outcome::ok();

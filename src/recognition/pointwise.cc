@@ -46,6 +46,14 @@ std::optional<double> slope_of(const Runs& runs, int64_t positions) {
   return step;
 }
 
+// Whether a number that is made of sizes and positions fits in int32 as long as sizes do by far.
+bool is_modest(const Dim& number) {
+  constexpr int64_t kLargestOffset = 1 << 30;
+  return std::abs(Polynomial::offset(number)) <= kLargestOffset &&
+         std::ranges::all_of(Polynomial::terms(number),
+                             [](const Term& term) { return std::abs(term.coefficient) <= 16; });
+}
+
 }  // namespace
 
 std::optional<bool> Pointwise::is_nonnegative(const Dim& number) {
@@ -255,7 +263,7 @@ std::optional<Scalar> Pointwise::converted(const Scalar& scalar, DType to) {
   const Dim* whole = std::get_if<Dim>(&scalar);
   if (whole && !whole->value()) {
     // Narrower types would wrap at lengths that models really reach.
-    if (to == DType::int64 || to == DType::int32) return scalar;
+    if (to == DType::int64 || (to == DType::int32 && is_modest(*whole))) return scalar;
     const std::optional<bool> positive =
         to == DType::boolean ? is_nonnegative(*whole - 1) : std::nullopt;
     const std::optional<bool> negative = positive ? is_nonnegative(*whole * -1 - 1) : std::nullopt;

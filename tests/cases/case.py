@@ -12,6 +12,7 @@ from support import all_nodes
 CASES = sorted(Path(__file__).parent.glob("*/*.onnxtxt"))
 KEYS = {"why", "surgeons", "flags", "dims", "weights", "feeds", "declines", "remarks", "fails"}
 KEYS |= {"judge", "not_run", "once"}
+PADDING_MAY_DIFFER = {"padded-positions", "right-padding"}
 RESULT = "# result:\n"
 
 
@@ -121,6 +122,11 @@ class Case:
                 )
                 feeds[name] = np.array(eval(expression, scope | feeds), dtype, order="C")
             yield feeds
+
+    def ignored_padding(self, feeds):
+        """The mask at whose zeros the results may differ, if a remark allows that."""
+        allowed = PADDING_MAY_DIFFER & set(self.get("remarks").split())
+        return feeds.get("attention_mask") if allowed else None
 
     def store_result(self, lines):
         result = RESULT + "".join(f"#   {line}\n" for line in lines) if lines else ""

@@ -43,7 +43,7 @@ def compare_numbers(case, before, after):
             expected, actual = (
                 {name: side[name] for name in common} for side in (expected, actual)
             )
-        assert_same(expected, actual, feeds.get("attention_mask"))
+        assert_same(expected, actual, case.ignored_padding(feeds))
 
 
 @pytest.mark.parametrize("path", CASES, ids=lambda path: f"{path.parent.name}/{path.stem}")

@@ -8,7 +8,7 @@ import os
 import numpy as np
 import onnx
 import pytest
-from case import CASES, Case, check_model, passes_checker
+from case import CASES, PADDING_MAY_DIFFER, Case, check_model, passes_checker
 from mutations import KEEP_MEANING
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 from support import apply, assert_same, run
@@ -61,6 +61,7 @@ def check_variation(case, before, changes, folder):
     after, report = result
     check_model(after, full=True)
     remarks = [remark for surgeon in report["surgeons"] for remark in surgeon["remarks"]]
+    codes = {remark["code"] for remark in remarks}
     # The feeds are only known to meet the conditions that the case lists. Beyond an assumption
     # anything may happen, and beyond a kernel's limit the result may fail but must not differ.
     unlisted = {r["fidelity"] for r in remarks if r["code"] not in case.get("remarks").split()}
@@ -84,7 +85,7 @@ def check_variation(case, before, changes, folder):
         if "interface" in case.get("remarks").split():
             want = {name: array for name, array in want.items() if name in got}
             got = {name: got[name] for name in want}
-        mask = feeds.get("attention_mask")
+        mask = feeds.get("attention_mask") if PADDING_MAY_DIFFER & codes else None
         if mask is not None:
             # Only of these outputs is it known which positions are padding.
             names = {value.name for value in case.model().graph.output}

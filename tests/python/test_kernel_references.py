@@ -63,13 +63,20 @@ def packed_mha(q, k, v, bias, token_offset, boundaries, num_heads, scale=None):
 BOUNDARIES = [[0, 2, 3], [0, 1, 4], [0, 5], [0, 3, 3, 4, 9]]
 
 
-@pytest.mark.parametrize("boundaries", BOUNDARIES)
+@pytest.mark.parametrize(
+    ("form", "boundaries", "tokens"),
+    [
+        *((form, ends, ends[-1]) for form in ("any", "ordered") for ends in BOUNDARIES),
+        *(("any", ends, 7) for ends in ([2, 5], [5, 0, 2, 2], [-3, 4, 20], [7])),
+    ],
+)
 @pytest.mark.parametrize("name", ["example", "head_axis", "boolean_mask", "ten_thousand"])
-def test_block_diagonal_attention(name, boundaries, tmp_path):
+def test_block_diagonal_attention(name, form, boundaries, tokens, tmp_path):
     before = case_model(f"BlockDiagonalAttentionToPackedMHA/{name}")
-    after, _ = apply(before, tmp_path, "--surgeons", "BlockDiagonalAttentionToPackedMHA")
+    surgeon = f"BlockDiagonalAttentionToPackedMHA(boundaries={form})"
+    after, _ = apply(before, tmp_path, "--surgeons", surgeon)
     assert not nodes_of(after, "Attention")
-    shape = (2, boundaries[-1], 8) if name == "head_axis" else (boundaries[-1], 16)
+    shape = (2, tokens, 8) if name == "head_axis" else (tokens, 16)
     q, k, v = np.random.default_rng(0).standard_normal((3, *shape), np.float32)
     feeds = {"q": q, "k": k, "v": v, "boundaries": np.array(boundaries)}
     actual = evaluate(after, feeds, "com.microsoft", PackedMultiHeadAttention=packed_mha)

@@ -55,4 +55,24 @@ const Value* hiding_score(Edit& edit, DType dtype) {
   return edit.scalar(dtype, -largest_finite(dtype) / 2);
 }
 
+void assume_small_scores(Edit& edit, double score, DType dtype) {
+  if (!hides_any_score(score, dtype))
+    edit.assume("small-scores", text("attention scores are small beside {}", -score));
+}
+
+// Verification takes the first name in each of these messages for the input that it speaks of.
+void assume_mask_means(Edit& edit, const MaskMeaning& mask, DType dtype) {
+  assume_small_scores(edit, mask.weakest_hiding, dtype);
+  if (mask.assumes_binary) edit.assume("binary-mask", text("{} holds only 0 and 1", mask.padding));
+  if (mask.assumes_width)
+    edit.assume("mask-width", text("{} has {}one column for each past and new token", mask.padding,
+                                   mask.width == PaddingWidth::cut ? "at least " : ""));
+}
+
+void assume_padding_is_unused(Edit& edit, const Value* padding) {
+  edit.assume(
+      "padded-positions",
+      text("outputs at the zeros of {} are not used; they may hold other numbers", padding));
+}
+
 }  // namespace graft::surgeons

@@ -20,4 +20,13 @@ Outcome replace_heads(Edit& edit, const Element& original, Heads result);
 /// turn into NaN, which reaches real tokens in the next layer.
 const Value* hiding_score(Edit& edit, DType dtype);
 
+/// Records that `score` is taken to hide a key, unless it hides any score of that type.
+void assume_small_scores(Edit& edit, double score, DType dtype);
+
+/// Records what the meaning of a mask rests on.
+void assume_mask_means(Edit& edit, const MaskMeaning& mask, DType dtype);
+
+/// Records that results change at the zeros of `padding`. `prove_padding_stays_apart` comes first.
+void assume_padding_is_unused(Edit& edit, const Value* padding);
+
 }  // namespace graft::surgeons

@@ -7,6 +7,7 @@
 #include "ir/symbolic.h"
 #include "ir/walk.h"
 #include "rewrite/build.h"
+#include "surgeons/attention/attention_edits.h"
 #include "surgeons/attention/packed_attention.h"
 #include "tensor/numbers.h"
 
@@ -45,8 +46,7 @@ Outcome prove_bias_is_a_mask(Match& m, Edit& edit, const Value*& mask) {
   if (!(std::abs(*inside) <= 1e-3 && *outside <= round_to(m.dtype(mask), kHighestMaskValue)))
     return m.decline("weak-mask", "{} holds {} and {}, and a mask holds 0 and {} or less", mask,
                      *inside, *outside, kHighestMaskValue);
-  if (*outside > -largest_finite(DType::float16))
-    edit.assume("small-scores", text("attention scores are small beside {}", -*outside));
+  assume_small_scores(edit, *outside, m.dtype(m.root().input(0)));
   mask = before_reshapes(where->input(0));
   return Outcome::ok();
 }
@@ -132,6 +132,14 @@ const Value* token_rows(Match& m, Edit& edit, const Value* x) {
   return is_rows ? source : build::squeeze(edit, x, {0});
 }
 
+// The mask starts a sequence at each boundary that is a token's place, whatever their order.
+const Value* in_order(Edit& edit, const Value* boundaries, const Value* tokens) {
+  const Value* zero = edit.ints({0});
+  const Value* inside =
+      edit.op("Min", {edit.op("Max", {build::cast(edit, boundaries, DType::int64), zero}), tokens});
+  return edit.op("Unique", {build::concat(edit, {zero, inside, tokens}, 0)});
+}
+
 // `rows` is the result as `[tokens, heads * size]`.
 Outcome replace_result(Match& m, Edit& edit, const Value* old, const Value* rows, bool by_head) {
   if (by_head)
@@ -162,6 +170,11 @@ Surgeon block_diagonal_attention_to_packed_mha() {
     if (const auto* scale = old.find<float>("scale")) attributes.push_back({"scale", *scale});
     const Inputs operands = {token_rows(m, edit, m[q]), token_rows(m, edit, m[k]),
                              token_rows(m, edit, m[v])};
+    if (m.options().get<std::string>("boundaries") == "ordered" && !m.exact()) {
+      assume_ordered_boundaries(edit);
+    } else {
+      boundaries = in_order(edit, boundaries, build::size_of(edit, operands[0], 0));
+    }
     return replace_result(m, edit, old.output(),
                           packed_attention(edit, operands, boundaries, std::move(attributes)),
                           m.shape(q)->size() == 4);
@@ -172,8 +185,16 @@ Surgeon block_diagonal_attention_to_packed_mha() {
       .summary =
           "Turns Attention over sequences laid end to end into "
           "PackedMultiHeadAttention, which needs no mask.",
+      .options =
+          {{"boundaries",
+            OptionType::string,
+            "any",
+            "any is exact: the model sorts the boundaries and adds those at both ends. "
+            "ordered assumes that they start at 0, never decrease and end at the token count.",
+            {"any", "ordered"}}},
       .declines = {"kernel-limit", "not-block-diagonal", "shape-mismatch", "unproven", "weak-mask"},
-      .rules = {{std::move(p), rewrite}}};
+      .rules = {{std::move(p), rewrite}},
+      .traits = {.olive_defaults = {{"boundaries", "ordered"}}}};
 }
 
 }  // namespace graft::surgeons

@@ -30,6 +30,7 @@ Outcome to_packed(Match& m, Edit& edit) {
   Inputs operands;
   for (size_t slot = 0; slot < kBoundaries; ++slot)
     operands.push_back(as_token_rows(edit, old.input(slot)));
+  assume_ordered_boundaries(edit);
   const Value* rows = packed_attention(edit, operands, old.input(kBoundaries), old.attributes);
   const Value* heads = build::reshape(edit, rows, {0, old.int_or("num_heads", 0), -1});
   return edit.replace(old.output(), build::unsqueeze(edit, heads, {0}));

@@ -1,62 +1,14 @@
-#include <cmath>
-
+#include "ir/symbolic.h"
 #include "ops/runtime_ops.h"
 #include "rewrite/build.h"
 #include "rewrite/raising.h"
+#include "surgeons/attention/attention_bias.h"
 #include "surgeons/attention/attention_edits.h"
-#include "tensor/numbers.h"
 
 namespace graft::surgeons {
 namespace {
 
 constexpr int64_t kAttentionOpset = 23;
-
-// All terms as one addend of rank 4, in `dtype` or in the wider one that a term has.
-const Value* sum_of_terms(Edit& edit, const std::vector<MaskTerm>& terms, DType dtype) {
-  Analysis& analysis = edit.analysis();
-  for (const MaskTerm& term : terms)
-    if (term.kind == MaskTerm::Kind::added &&
-        bit_width(analysis.dtype(term.value)) > bit_width(dtype))
-      dtype = analysis.dtype(term.value);
-  const Value* sum = nullptr;
-  for (const auto& [value, kind, fill] : terms) {
-    const Value* shown = edit.scalar(dtype, 0);
-    const Value* hidden = std::isinf(fill) ? edit.scalar(dtype, fill) : hiding_score(edit, dtype);
-    const Value* addend =
-        kind == MaskTerm::Kind::added
-            ? build::cast(edit, value, dtype)
-            : edit.op("Where", kind == MaskTerm::Kind::keeps ? Inputs{value, shown, hidden}
-                                                             : Inputs{value, hidden, shown});
-    sum = sum ? edit.op("Add", {sum, addend}) : addend;
-  }
-  Ints missing;
-  while (missing.size() + analysis.shape(sum)->size() < 4) missing.push_back(std::ssize(missing));
-  return build::unsqueeze(edit, sum, missing);
-}
-
-// The kernels broadcast a bias over batch and heads only, and turn a row of minus infinity into
-// NaN.
-const Value* kernel_bias(Edit& edit, const Value* sum, const Attention& attention, DType dtype) {
-  const Value* floor = edit.scalar(edit.analysis().dtype(sum), -largest_finite(dtype));
-  const Value* bias = build::cast(edit, edit.op("Max", {sum, floor}), dtype);
-  const Shape& shape = *edit.analysis().shape(bias);
-  if (shape[2] == attention.scores.queries && shape[3] == attention.scores.keys) return bias;
-  const auto tokens = [&](const Heads& heads) {
-    const Value* shared = build::size_from_inputs(edit, heads.sizes.tokens, heads.value);
-    return shared ? shared : build::size_of(edit, heads.value, HeadSizes::token_axis(heads.layout));
-  };
-  return edit.op("Expand",
-                 {bias, build::concat(edit, {tokens(attention.query), tokens(attention.key)}, 0)});
-}
-
-Heads zero_blind_rows(Edit& edit, const Value* sum, const Heads& result) {
-  const Value* best =
-      build::cast(edit, build::reduce(edit, "ReduceMax", sum, {3}, true), DType::float32);
-  const Value* blind = edit.op("Equal", {best, edit.scalar(DType::float32, -HUGE_VAL)});
-  const Value* zero = edit.scalar(edit.analysis().dtype(result.value), 0);
-  return {edit.op("Where", {blind, zero, in_layout(edit, result, HeadLayout::by_head)}),
-          HeadLayout::by_head, result.sizes};
-}
 
 // MultiHeadAttention has no groups.
 const Value* repeated(Edit& edit, const Heads& heads, int64_t count) {
@@ -67,19 +19,24 @@ const Value* repeated(Edit& edit, const Heads& heads, int64_t count) {
   return build::reshape(edit, groups, {0, count, -1, heads.sizes.size});
 }
 
-Heads attend(Edit& edit, const Attention& attention, const Value* bias, bool standard) {
+Heads attend(Edit& edit, const Attention& attention, const Heads& query, const Value* bias,
+             bool standard) {
   const int64_t heads = attention.query.sizes.heads;
   const int64_t kv_heads = attention.key.sizes.heads;
   // Keys that are by head already, as a cache is, stay so.
   const bool by_head = attention.key.layout <= HeadLayout::by_head ||
                        attention.value.layout <= HeadLayout::by_head ||
                        (!standard && kv_heads != heads);
+  // MultiHeadAttention takes them by head only if they have one size.
+  const bool merges = !standard && attention.key.sizes.size != attention.value.sizes.size;
   const auto operand = [&](const Heads& own) {
-    return by_head ? repeated(edit, own, standard ? kv_heads : heads)
-                   : in_layout(edit, own, HeadLayout::merged);
+    if (!by_head || (merges && kv_heads == heads)) return in_layout(edit, own, HeadLayout::merged);
+    Heads all = {repeated(edit, own, standard ? kv_heads : heads), HeadLayout::by_head, own.sizes};
+    all.sizes.heads = heads;
+    return merges ? in_layout(edit, all, HeadLayout::merged) : all.value;
   };
   const HeadLayout layout = standard && by_head ? HeadLayout::by_head : HeadLayout::merged;
-  Inputs inputs = {in_layout(edit, attention.query, layout), operand(attention.key),
+  Inputs inputs = {in_layout(edit, query, layout), operand(attention.key),
                    operand(attention.value)};
   inputs.resize(standard ? 3 : size_t{mha::kBias});
   inputs.push_back(bias);
@@ -107,6 +64,14 @@ Outcome fuse(Match& m, Edit& edit) {
   if (!(*attention.scale > 0))
     return m.decline("unsupported-form", "the scale {:g} is not positive", *attention.scale);
 
+  // Keys that are no fewer than the queries run out only where the whole input is empty.
+  if (const Dim& keys = attention.scores.keys;
+      standard && !proved_at_most(1, keys) && !proved_at_most(attention.scores.queries, keys)) {
+    if (keys == 0) return m.decline("unsupported-form", "it has no keys, which Attention refuses");
+    edit.note_limit("no-keys",
+                    "an attention needs at least one key, or the kernel stops with an error");
+  }
+
   MaskMeaning meaning;
   const bool understood =
       static_cast<bool>(interpret_mask(m.analysis(), attention.scores, meaning));
@@ -117,13 +82,13 @@ Outcome fuse(Match& m, Edit& edit) {
                      "MultiHeadAttention has no softcap, and some runtimes apply that of Attention "
                      "after the mask");
 
-  const DType dtype = m.dtype(attention.query.value);
-  const Value* sum = masked ? sum_of_terms(edit, attention.scores.terms, dtype) : nullptr;
-  Heads result =
-      attend(edit, attention, sum ? kernel_bias(edit, sum, attention, dtype) : nullptr, standard);
-  // Under a mask that is understood, only a padded query can see no key.
-  if (sum && attention.zeroes_blind_rows && !understood)
-    result = zero_blind_rows(edit, sum, result);
+  if (!masked)
+    return replace_heads(edit, attention.output,
+                         attend(edit, attention, attention.query, nullptr, standard));
+  AttentionBias mask(edit, attention, understood ? &meaning : nullptr, standard);
+  GRAFT_TRY(mask.prove_faithful());
+  const Value* bias = mask.bias();
+  const Heads result = mask.restored(attend(edit, attention, mask.query(), bias, standard));
   return replace_heads(edit, attention.output, result);
 }
 
@@ -132,13 +97,13 @@ Outcome fuse(Match& m, Edit& edit) {
 Surgeon fuse_attention() {
   Pattern p;
   p.root(spelled_attention(p));
-  return {
-      .name = "FuseAttention",
-      .summary = "Turns a spelled-out attention, whatever its mask, into one operator.",
-      .options = {raising::runtime_ops_option("MultiHeadAttention", kAttentionOpset)},
-      .declines = {"dtype", "opset", "softcap", "unproven", "unsupported-form", "used-elsewhere"},
-      .rules = {{std::move(p), fuse}},
-      .traits = {.attention = AttentionRole::raises}};
+  return {.name = "FuseAttention",
+          .summary = "Turns a spelled-out attention, whatever its mask, into one operator.",
+          .options = {raising::runtime_ops_option("MultiHeadAttention", kAttentionOpset)},
+          .declines = {"dtype", "opset", "padding-is-read", "softcap", "unproven",
+                       "unsupported-form", "used-elsewhere", "weak-mask"},
+          .rules = {{std::move(p), fuse}},
+          .traits = {.attention = AttentionRole::raises}};
 }
 
 }  // namespace graft::surgeons

@@ -1,68 +1,111 @@
 #include "surgeons/attention/gqa_inputs.h"
 
+#include <algorithm>
+
 #include "rewrite/build.h"
 #include "surgeons/attention/attention_edits.h"
 
 namespace graft::surgeons {
-namespace {
 
-const Value* as_counts(Edit& edit, const Value* padding) {
-  return edit.analysis().dtype(padding) == DType::int32 ? padding
-                                                        : build::cast(edit, padding, DType::int64);
+GqaInputs::GqaInputs(Edit& edit, const Attention& attention, const MaskMeaning& mask,
+                     const Value* query)
+    : edit_(edit), mask_(mask), query_(query), padding_(mask.padding) {
+  if (padding_ && mask.width != PaddingWidth::cut) {
+    keys_ = build::size_of(edit, padding_, 1);
+    return;
+  }
+  keys_ = edit.op(
+      "Add", {build::size_of(edit, attention.key_cache.past, 2), build::size_of(edit, query, 1)});
+  // A mask of one column was broadcast.
+  if (padding_)
+    padding_ = edit.op(
+        "Expand", {edit.op("Slice", {padding_, edit.ints({0}), keys_, edit.ints({1})}), keys_});
 }
 
-// [batch, queries, keys]: fewer than `window` real tokens lie between the key and the query.
-const Value* within_tokens(Edit& edit, const Value* padding, const Value* queries, int64_t window) {
-  const Value* counts = edit.op("CumSum", {as_counts(edit, padding), edit.scalar(DType::int64, 1)});
-  const Value* keys = build::size_of(edit, padding, 1);
-  const Value* at_queries =
-      edit.op("Slice", {counts, edit.op("Sub", {keys, queries}), keys, edit.ints({1})});
-  const Value* distance = edit.op(
-      "Sub", {build::unsqueeze(edit, at_queries, {2}), build::unsqueeze(edit, counts, {1})});
-  return edit.op(
-      "Less", {distance, edit.scalar(edit.analysis().dtype(counts), static_cast<double>(window))});
+const Value* GqaInputs::total_length() {
+  if (const auto known = edit_.analysis().scalar(keys_)) return edit_.scalar(DType::int32, *known);
+  return build::cast(edit_, build::squeeze(edit_, keys_, {0}), DType::int32);
 }
 
-}  // namespace
-
-const Value* total_length(Edit& edit, const Attention& attention, const MaskMeaning& mask,
-                          const Value* query) {
-  const Value* length = mask.padding
-                            ? build::size_of(edit, mask.padding, 1)
-                            : edit.op("Add", {build::size_of(edit, attention.key_cache.past, 2),
-                                              build::size_of(edit, query, 1)});
-  if (const auto known = edit.analysis().scalar(length)) return edit.scalar(DType::int32, *known);
-  return build::cast(edit, build::squeeze(edit, length, {0}), DType::int32);
+const Value* GqaInputs::last_key_of_full_rows() {
+  const Value* last =
+      edit_.op("Expand", {edit_.op("Sub", {total_length(), edit_.scalar(DType::int32, 1)}),
+                          build::size_of(edit_, query_, 0)});
+  const Tensor* known = edit_.analysis().constant(last);
+  return known ? edit_.constant(*known) : last;
 }
 
-const Value* last_key_of_full_rows(Edit& edit, const Value* total, const Value* query) {
-  const Value* last = edit.op("Expand", {edit.op("Sub", {total, edit.scalar(DType::int32, 1)}),
-                                         build::size_of(edit, query, 0)});
-  const Tensor* known = edit.analysis().constant(last);
-  return known ? edit.constant(*known) : last;
+const Value* GqaInputs::is_real() {
+  if (!mask_.test) return build::cast(edit_, padding_, DType::boolean);
+  const FlagTest& test = *mask_.test;
+  Inputs operands = {build::cast(edit_, padding_, test.dtype),
+                     edit_.scalar(test.dtype, test.number)};
+  if (test.number_is_first) std::ranges::reverse(operands);
+  const Value* answer = edit_.op(OpId(test.op), operands);
+  return test.holds_for_one ? answer : edit_.op("Not", {answer});
 }
 
-const Value* last_key_of_right_padded_rows(Edit& edit, const Value* padding) {
-  const Value* lengths = build::reduce(edit, "ReduceSum", as_counts(edit, padding), {1}, false);
-  return build::cast(edit,
-                     edit.op("Sub", {lengths, edit.scalar(edit.analysis().dtype(lengths), 1)}),
+// 1 at real tokens and 0 elsewhere, as integers.
+const Value* GqaInputs::flags() {
+  const DType dtype =
+      edit_.analysis().dtype(padding_) == DType::int32 ? DType::int32 : DType::int64;
+  return build::cast(edit_, mask_.assumes_binary ? padding_ : is_real(), dtype);
+}
+
+const Value* GqaInputs::last_key_of_right_padded_rows() {
+  const Value* lengths = build::reduce(edit_, "ReduceSum", flags(), {1}, false);
+  return build::cast(edit_,
+                     edit_.op("Sub", {lengths, edit_.scalar(edit_.analysis().dtype(lengths), 1)}),
                      DType::int32);
 }
 
-const Value* padding_bias(Edit& edit, const MaskMeaning& mask, const Value* query) {
-  const DType dtype = edit.analysis().dtype(query);
+// The number of real tokens up to each key.
+const Value* GqaInputs::running_counts() {
+  return edit_.op("CumSum", {flags(), edit_.scalar(DType::int64, 1)});
+}
+
+// The columns of the new tokens, as [batch, queries, 1].
+const Value* GqaInputs::at_queries(const Value* by_key) {
+  const Value* first = edit_.op("Sub", {keys_, build::size_of(edit_, query_, 1)});
+  return build::unsqueeze(edit_, edit_.op("Slice", {by_key, first, keys_, edit_.ints({1})}), {2});
+}
+
+const Value* GqaInputs::padding_bias() {
+  const DType dtype = edit_.analysis().dtype(query_);
   const auto bias_of = [&](const Value* visible) {
-    return edit.op("Where", {visible, edit.scalar(dtype, 0), hiding_score(edit, dtype)});
+    return edit_.op("Where", {visible, edit_.scalar(dtype, 0), hiding_score(edit_, dtype)});
   };
-  const Value* real = build::cast(edit, mask.padding, DType::boolean);
-  const Value* queries = build::size_of(edit, query, 1);
-  if (mask.window && mask.window_counts_tokens) {
-    const Value* near = within_tokens(edit, mask.padding, queries, *mask.window);
-    return build::unsqueeze(
-        edit, bias_of(edit.op("And", {build::unsqueeze(edit, real, {1}), near})), {1});
+  const Value* real = is_real();
+  const Value* queries = build::size_of(edit_, query_, 1);
+  if (!mask_.window || !mask_.window_counts_tokens)
+    return edit_.op("Expand", {build::unsqueeze(edit_, bias_of(real), {1, 2}),
+                               build::concat(edit_, {queries, edit_.ints({1})}, 0)});
+  const Value* counts = running_counts();
+  const Value* distance =
+      edit_.op("Sub", {at_queries(counts), build::unsqueeze(edit_, counts, {1})});
+  const Value* near = edit_.op(
+      "Less",
+      {distance, edit_.scalar(edit_.analysis().dtype(counts), static_cast<double>(*mask_.window))});
+  return build::unsqueeze(
+      edit_, bias_of(edit_.op("And", {build::unsqueeze(edit_, real, {1}), near})), {1});
+}
+
+const Value* GqaInputs::sees_a_key() {
+  if (mask_.blinds_padded_queries) return at_queries(is_real());
+  const Value* counts = running_counts();
+  if (mask_.window && !mask_.window_counts_tokens) {
+    // Less the real tokens that come before the window.
+    const Value* one = edit_.scalar(DType::int64, 1);
+    const Value* slots =
+        edit_.op("Range", {edit_.scalar(DType::int64, 0), build::squeeze(edit_, keys_, {0}), one});
+    const Value* starts = edit_.op("Sub", {slots, edit_.ints({*mask_.window - 1})});
+    const Value* before = edit_.op("Sub", {counts, flags()});
+    const Value* inside = edit_.op("Greater", {starts, edit_.ints({0})});
+    starts = edit_.op("Where", {inside, starts, edit_.ints({0})});
+    counts =
+        edit_.op("Sub", {counts, edit_.op("Gather", {before, starts}, {{"axis", int64_t{1}}})});
   }
-  return edit.op("Expand", {build::unsqueeze(edit, bias_of(real), {1, 2}),
-                            build::concat(edit, {queries, edit.ints({1})}, 0)});
+  return build::cast(edit_, at_queries(counts), DType::boolean);
 }
 
 }  // namespace graft::surgeons

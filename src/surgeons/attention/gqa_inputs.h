@@ -3,21 +3,42 @@
 #include "graft/edit.h"
 #include "recognition/attention.h"
 
-// The inputs through which GroupQueryAttention learns what a mask said. The edit shares them
-// between layers. With a padding mask none reads a cache's shape, so past and present can be one
-// buffer.
 namespace graft::surgeons {
 
-/// The number of keys, as an int32 scalar.
-const Value* total_length(Edit& edit, const Attention& attention, const MaskMeaning& mask,
-                          const Value* query);
+/// The inputs through which GroupQueryAttention learns what a mask said. The edit shares them
+/// between layers. With a padding mask none reads a cache's shape, so past and present can be one
+/// buffer, unless the graph cuts the mask to that shape.
+class GqaInputs {
+ public:
+  /// `query` is merged.
+  GqaInputs(Edit& edit, const Attention& attention, const MaskMeaning& mask, const Value* query);
 
-/// For each row, the place of the last key.
-const Value* last_key_of_full_rows(Edit& edit, const Value* total, const Value* query);
-/// For each row, the place of the last real token, if all padding follows it.
-const Value* last_key_of_right_padded_rows(Edit& edit, const Value* padding);
+  /// The number of keys, as an int32 scalar.
+  const Value* total_length();
 
-/// [batch, 1, queries, keys]: hides padding, and what is outside a window that counts tokens.
-const Value* padding_bias(Edit& edit, const MaskMeaning& mask, const Value* query);
+  /// For each row, the place of the last key.
+  const Value* last_key_of_full_rows();
+  /// For each row, the place of the last real token, if all padding follows it.
+  const Value* last_key_of_right_padded_rows();
+
+  /// [batch, 1, queries, keys]: hides padding, and what is outside a window that counts tokens.
+  const Value* padding_bias();
+  /// [batch, queries, 1]: whether the query sees a key.
+  const Value* sees_a_key();
+
+ private:
+  const Value* is_real();
+  const Value* flags();
+  const Value* running_counts();
+  const Value* at_queries(const Value* by_key);
+
+  Edit& edit_;
+  const MaskMeaning& mask_;
+  const Value* query_;
+  /// The number of keys, as an int64[1].
+  const Value* keys_;
+  /// With one column for each key.
+  const Value* padding_;
+};
 
 }  // namespace graft::surgeons

@@ -22,10 +22,13 @@ const Value* token_offsets(Edit& edit, const Value* boundaries) {
 
 }  // namespace
 
-const Value* packed_attention(Edit& edit, const Inputs& operands, const Value* boundaries,
-                              Attributes attributes) {
+void assume_ordered_boundaries(Edit& edit) {
   edit.assume("sequence-boundaries",
               "the sequence boundaries start at 0, never decrease and end at the token count");
+}
+
+const Value* packed_attention(Edit& edit, const Inputs& operands, const Value* boundaries,
+                              Attributes attributes) {
   return edit.op(ms("PackedMultiHeadAttention"),
                  {operands[0], operands[1], operands[2], nullptr, token_offsets(edit, boundaries),
                   build::cast(edit, boundaries, DType::int32)},

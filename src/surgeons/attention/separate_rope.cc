@@ -38,17 +38,30 @@ const Value* position_input(Match& m) {
                                                                                    : nullptr;
 }
 
+// In a first prompt the kernel counts up from the very first position that it is given.
+const Value* positions_as_kernel_reads(Edit& edit, const Node& attention, const Value* wired) {
+  const Value* total = build::cast(edit, attention.input(gqa::kTotalLength), DType::int64);
+  const Value* is_first =
+      edit.op("Equal", {build::size_of(edit, attention.input(gqa::kQuery), 1), total});
+  const Value* start = build::slice(edit, build::reshape(edit, wired, {-1}), 0, 0, 1);
+  return edit.op(
+      "Where", {is_first, edit.op("Add", {positions_from_lengths(edit, attention), start}), wired});
+}
+
 const Value* choose_positions(Match& m, Edit& edit) {
+  const bool trusts_input = m.options().get<std::string>("positions") == "input" && !m.exact();
   if (const Value* wired = m.root().input(gqa::kPositions)) {
+    if (!trusts_input) return positions_as_kernel_reads(edit, m.root(), wired);
     edit.assume("consecutive-positions",
                 "the positions of a first prompt count up from one start in every row, which is "
                 "all that GroupQueryAttention read of them");
     return wired;
   }
-  const Value* input = m.exact() ? nullptr : position_input(m);
+  const Value* input = trusts_input ? position_input(m) : nullptr;
   if (!input) return positions_from_lengths(edit, m.root());
-  edit.assume("natural-positions",
-              "position_ids counts up from the number of past tokens, as GroupQueryAttention did");
+  edit.assume(
+      "natural-positions",
+      text("{} counts up from the number of past tokens, as GroupQueryAttention did", input));
   return input;
 }
 
@@ -104,10 +117,19 @@ Surgeon separate_group_query_attention_rope() {
         old, edit.copy_of(old, inputs, {{"do_rotary", int64_t{0}}, {"rotary_interleaved", {}}}));
   };
 
-  return {.name = "SeparateGroupQueryAttentionRoPE",
-          .summary = "Moves the rotation out of GroupQueryAttention into RotaryEmbedding nodes.",
-          .declines = {"no-rotation", "packed", "shape-mismatch", "unproven"},
-          .rules = {{std::move(p), rewrite}}};
+  return {
+      .name = "SeparateGroupQueryAttentionRoPE",
+      .summary = "Moves the rotation out of GroupQueryAttention into RotaryEmbedding nodes.",
+      .options = {{"positions",
+                   OptionType::string,
+                   "kernel",
+                   "kernel is exact: positions are worked out as GroupQueryAttention did. input "
+                   "reads those that the node is given, or else the input position_ids, and "
+                   "assumes that they are the same.",
+                   {"kernel", "input"}}},
+      .declines = {"no-rotation", "packed", "shape-mismatch", "unproven"},
+      .rules = {{std::move(p), rewrite}},
+      .traits = {.olive_defaults = {{"positions", "input"}}}};
 }
 
 }  // namespace graft::surgeons
