@@ -55,6 +55,7 @@
   X(zero_out_input) \
   X(expose_outputs) \
   X(expose_quantized_output) \
+  X(last_position_logits) \
   X(add_intermediate_tensors_to_outputs) \
   X(infer_shapes) \
   X(remove_shapes) \

@@ -27,6 +27,18 @@ def positions(mask, count):
     return np.maximum(np.cumsum(mask, 1) - 1, 0)[:, -count:]
 
 
+def as_promised(outputs, feeds, report):
+    """The original's outputs at the positions that the report says the result keeps."""
+    for remark in (remark for surgeon in report["surgeons"] for remark in surgeon["remarks"]):
+        if remark["code"] not in ("last-position", "last-real-position"):
+            continue
+        name, *mask = re.findall(r'"(.*?)"', remark["message"])
+        real = feeds[mask[0]][:, -outputs[name].shape[1] :] if mask else [[]] * len(outputs[name])
+        lasts = [max(np.flatnonzero(row), default=-1) for row in real]
+        outputs[name] = outputs[name][np.arange(len(lasts)), lasts, None]
+    return outputs
+
+
 class Sizes(dict):
     def __missing__(self, name):
         return 3

@@ -4,7 +4,7 @@ import json
 import onnx
 import onnx.reference
 import pytest
-from case import CASES, Case, check_model, passes_checker
+from case import CASES, Case, as_promised, check_model, passes_checker
 from render import render
 from support import apply, assert_same, graft, run
 
@@ -29,13 +29,13 @@ def check_report(case, report):
     assert remarks == set(case.get("remarks").split())
 
 
-def compare_numbers(case, before, after):
+def compare_numbers(case, before, after, report):
     for feeds in case.feed_sets(before, after):
         if case.get("judge") == "reference":
             judge = onnx.reference.ReferenceEvaluator(before)
             expected = dict(zip(judge.output_names, judge.run(None, feeds), strict=True))
         else:
-            expected = run(before, feeds)
+            expected = as_promised(run(before, feeds), feeds, report)
         actual = run(after, feeds)
         if "interface" in case.get("remarks").split():
             common = [name for name in expected if name in actual]
@@ -76,7 +76,7 @@ def test_case(path, tmp_path, request):
         assert again == after, "a second run changes it"
     if case.get("not_run"):
         pytest.skip(f"not run: {case.get('not_run')}")
-    compare_numbers(case, before, after)
+    compare_numbers(case, before, after, report)
 
 
 @pytest.mark.parametrize("name", surgeons())

@@ -8,7 +8,7 @@ import os
 import numpy as np
 import onnx
 import pytest
-from case import CASES, PADDING_MAY_DIFFER, Case, check_model, passes_checker
+from case import CASES, PADDING_MAY_DIFFER, Case, as_promised, check_model, passes_checker
 from mutations import KEEP_MEANING
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 from support import apply, assert_same, run
@@ -73,7 +73,7 @@ def check_variation(case, before, changes, folder):
         for remark in remarks
     )
     for feeds in case.feed_sets(before, after, skip_absent=True):
-        want = run(before, feeds)
+        want = as_promised(run(before, feeds), feeds, report)
         try:
             got = run(after, feeds)
         except (Fail, InvalidArgument):

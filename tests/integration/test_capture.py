@@ -218,3 +218,25 @@ def test_genai_says_what_transformers_says(tmp_path, export, conversations, flag
         (tmp_path / "genai_config.json").write_text(json.dumps(config))
     model = genai.Model(str(tmp_path))
     assert [(prompt, answer(model, prompt)) for prompt, _ in conversations] == conversations
+
+
+def first_logits(package, prompts):
+    """GenAI pads a batch on the right."""
+    model = genai.Model(str(package))
+    parameters = genai.GeneratorParams(model)
+    parameters.set_search_options(batch_size=len(prompts), max_length=128)
+    generator = genai.Generator(model, parameters)
+    generator.append_tokens(genai.Tokenizer(model).encode_batch(prompts))
+    return generator.get_logits()[:, 0]
+
+
+@pytest.mark.parametrize("mask", [None, "attention_mask"])
+def test_genai_takes_logits_of_the_last_position(tmp_path, export, conversations, mask):
+    onnx_graft.apply(export, tmp_path / "fused", execution_provider="cpu")
+    want = first_logits(tmp_path / "fused", QUESTIONS)
+    surgeon = {"surgeon": "LastPositionLogits", **({"padding_mask": mask} if mask else {})}
+    onnx_graft.apply(tmp_path / "fused", tmp_path / "short", surgeons=[surgeon], strict=True)
+    same = np.isclose(first_logits(tmp_path / "short", QUESTIONS), want, atol=1e-3).all(axis=1)
+    assert same.tolist() == [mask is not None, True]  # The first question is the shorter one.
+    prompt, expected = conversations[0]
+    assert answer(genai.Model(str(tmp_path / "short")), prompt) == expected
