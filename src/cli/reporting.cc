@@ -5,6 +5,7 @@
 #include <chrono>
 #include <deque>
 
+#include "base/strings.h"
 #include "pipeline/disk_run.h"
 #include "report/render.h"
 #include "report/report_file.h"
@@ -12,8 +13,15 @@
 namespace graft::cli {
 namespace {
 
-void print_warnings(const std::vector<std::string>& warnings) {
-  for (const std::string& warning : warnings) fmt::print(stderr, "warning: {}\n", warning);
+// What is true of one model may be false of the next, so among several each is named.
+void print_warnings(const Report& report) {
+  for (const ModelReport& model : report.models) {
+    const bool is_named = report.models.size() > 1 && !model.component.empty();
+    const std::string subject = is_named ? printable(model.component) + ": " : "";
+    for (const std::string& warning : model.warnings)
+      fmt::print(stderr, "warning: {}{}\n", subject, warning);
+  }
+  for (const std::string& warning : report.warnings) fmt::print(stderr, "warning: {}\n", warning);
 }
 
 // A short wait is not worth a line.
@@ -57,8 +65,7 @@ int Reporting::run(const std::string& input, const std::string& output,
   for (ReportFile& file : files) file.publish(report);
   fmt::print("{}", summary_of(report, explain_));
   std::fflush(stdout);
-  for (const ModelReport& model : report.models) print_warnings(model.warnings);
-  print_warnings(report.warnings);
+  print_warnings(report);
   return 0;
 }
 

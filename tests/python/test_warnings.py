@@ -3,7 +3,7 @@
 import onnx
 import pytest
 from packaging_kit import decoder
-from support import apply, nodes_of
+from support import apply, graft, nodes_of
 
 CPU = ("--execution_provider", "cpu")
 QKV = "float[1,2,5,8] q, float[1,2,5,8] k, float[1,2,5,8] v"
@@ -48,6 +48,14 @@ def test_attentions_are_counted(tmp_path, blocks, expected):
     assert [line.split(":")[0] for line in report["warnings"]] == (
         [f"the cpu profile {expected}"] if expected else []
     )
+
+
+def test_among_several_components_a_warning_names_its_own(tmp_path):
+    onnx.save(chain(SPELLED), tmp_path / "good.onnx")
+    onnx.save(chain(UNREADABLE), tmp_path / "odd.onnx")
+    done = graft("apply", tmp_path, "--dry_run", "--components", "good,odd", *CPU)
+    (warning,) = done.stderr.splitlines()
+    assert warning.startswith("warning: odd: the cpu profile fused no attention")
 
 
 def test_one_layer_that_misses_group_query_attention_is_named(tmp_path):
