@@ -32,6 +32,7 @@ void check_room(const fs::path& folder, const fs::path& file) {
                   "write the package to another folder");
   }
   require_writable(parent);
+  require_replaceable(folder / file);
 }
 
 // Models go first and come last, so that none is ever seen with data that is not its own.

@@ -26,6 +26,9 @@ std::optional<FileId> id_of_entry(const std::filesystem::path& path);
 
 /// Throws unless this process may add names to the folder.
 void require_writable(const std::filesystem::path& folder);
+/// Throws if the path is another user's file in a folder such as /tmp, where only its owner may
+/// replace it.
+void require_replaceable(const std::filesystem::path& path);
 
 /// Renames in one step, over whatever file is at `to`.
 void rename_over(const std::filesystem::path& from, const std::filesystem::path& to);

@@ -38,6 +38,18 @@ void require_writable(const fs::path& folder) {
   if (::access(folder.c_str(), W_OK) != 0) throw_last_error(folder, "write to it");
 }
 
+void require_replaceable(const fs::path& path) {
+  const uid_t user = ::geteuid();
+  struct stat file{};
+  struct stat folder{};
+  if (user == 0 || ::lstat(path.c_str(), &file) != 0 || file.st_uid == user ||
+      ::stat(fs::absolute(path).parent_path().c_str(), &folder) != 0)
+    return;
+  if ((folder.st_mode & S_ISVTX) != 0 && folder.st_uid != user)
+    throw_system_error(path, "replace it",
+                       std::make_error_code(std::errc::operation_not_permitted));
+}
+
 void rename_over(const fs::path& from, const fs::path& to) {
   if (::rename(from.c_str(), to.c_str()) != 0) throw_last_error(to, "replace it");
 }

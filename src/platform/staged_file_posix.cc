@@ -3,6 +3,7 @@
 #include "graft/error.h"
 #include "graft/format.h"
 #include "platform/attributes.h"
+#include "platform/file_system.h"
 #include "platform/posix.h"
 #include "platform/staged_file.h"
 
@@ -32,6 +33,7 @@ StagedFile::StagedFile(fs::path destination, fs::path hidden)
   if (!replaces && errno == ENAMETOOLONG) throw_last_error(destination_, "create it");
   if (replaces && !S_ISREG(old.st_mode))
     throw Error(text("{}: it exists and is not a regular file", destination_.string()));
+  require_replaceable(destination_);
   const auto lock = defer_signals();
   int descriptor = open_unnamed_beside(hidden_);
   if (descriptor < 0) {

@@ -3,6 +3,9 @@
 import json
 import os
 import shutil
+import subprocess
+import tempfile
+from pathlib import Path
 
 import packaging_kit
 import pytest
@@ -231,6 +234,30 @@ def test_nothing_is_written_over_what_the_run_uses(tmp_path, package, line):
 def test_a_report_that_cannot_be_written_stops_the_run(tmp_path, package, report):
     words = ["p/model.onnx", "-o", "out.onnx", "--report", "good.json", "--report", report]
     assert f"{report}: cannot create it" in refused(tmp_path, *words, status=1)
+
+
+@pytest.fixture
+def public_folder():
+    """Like /tmp. No other user can reach tmp_path."""
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o1777)
+        yield Path(name)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it takes two users")
+@pytest.mark.parametrize(
+    "line",
+    ["p/model.onnx -o new.onnx --report theirs.json", "p/model.onnx -o model.onnx", "p -o ."],
+)
+def test_a_file_that_only_its_owner_may_replace_stops_the_run(public_folder, line):
+    save(MODEL, public_folder / "p/model.onnx", "model.onnx.data")
+    for name in ("theirs.json", "model.onnx.data"):
+        (public_folder / name).write_text("theirs")
+    words = [shutil.copy(shutil.which("graft"), public_folder), "apply", *line.split()]
+    before = contents(public_folder)
+    done = subprocess.run(words, cwd=public_folder, user=1234, capture_output=True, check=False)
+    assert b"cannot replace it" in done.stderr
+    assert contents(public_folder) == before
 
 
 @pytest.mark.parametrize("report", ["p/r.json", "p/r.html", "out/reports/r.json"])
