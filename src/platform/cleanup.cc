@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <random>
+#include <thread>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -67,7 +68,11 @@ Temporary::~Temporary() {
 void Temporary::create_folder() {
   const auto lock = defer_signals();
   create_new_folder(path_);
-  claim_ = claim(path_);
+  // Until it is claimed, another run can take it for a leftover and remove it.
+  for (claim_ = claim(path_); !claim_; claim_ = claim(path_)) {
+    std::this_thread::yield();
+    if (!id_of_entry(path_)) create_new_folder(path_);
+  }
 }
 
 void Temporary::keep() {
@@ -140,7 +145,8 @@ void remove_leftovers(const fs::path& destination,
                       const std::function<bool(const fs::path&)>& is_needed) {
   std::error_code error;
   for (const fs::path& path : leftovers_of(destination))
-    if (!(is_needed && is_needed(path))) fs::remove_all(path, error);
+    if (const auto ours = claim(path); ours && !(is_needed && is_needed(path)))
+      fs::remove_all(path, error);
 }
 
 void remove_temporaries_on_signals() { temporaries().watcher_is_wanted = true; }

@@ -53,9 +53,9 @@ void sync_folder_of(const std::filesystem::path& path);
 /// Whether the fault is that the disk is full or broken, and not that it lacks an ability.
 bool is_disk_fault(std::error_code error);
 
-/// Tells other processes that a folder is in use, until the result is dropped or this process
-/// ends, however it ends.
-[[nodiscard]] std::shared_ptr<const Handle> claim(const std::filesystem::path& folder);
+/// Tells other processes that a file or folder is in use, until the result is dropped or this
+/// process ends, however it ends. Null if another has it, or has removed it.
+[[nodiscard]] std::shared_ptr<const Handle> claim(const std::filesystem::path& path);
 bool is_claimed(const std::filesystem::path& path);
 
 }  // namespace graft

@@ -99,10 +99,13 @@ bool is_disk_fault(std::error_code error) {
   return error.value() == ENOSPC || error.value() == EDQUOT || error.value() == EIO;
 }
 
-std::shared_ptr<const Handle> claim(const fs::path& folder) {
-  auto handle = open_to_lock(folder);
-  ::flock(handle->descriptor(), LOCK_EX | LOCK_NB);
-  return handle;
+std::shared_ptr<const Handle> claim(const fs::path& path) {
+  auto handle = open_to_lock(path);
+  if (::flock(handle->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return nullptr;
+  const std::optional<FileId> found = id_of_entry(path);
+  struct stat status{};
+  const bool is_open = ::fstat(handle->descriptor(), &status) == 0;
+  return found && (!is_open || found == id_in(status)) ? handle : nullptr;
 }
 
 bool is_claimed(const fs::path& path) {

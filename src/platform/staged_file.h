@@ -19,6 +19,8 @@ class StagedFile {
   const OutputFile& contents() const { return *contents_; }
   /// Gives the file its hidden name and closes it.
   void park();
+  /// Whether its hidden name has been removed.
+  bool is_lost() const;
   /// Gives the file a further name. False if it cannot, as where there are no hard links.
   bool link_as(const std::filesystem::path& name);
   /// Moves the file to its destination, in one step.

@@ -60,6 +60,8 @@ void StagedFile::park() {
   contents_.reset();
 }
 
+bool StagedFile::is_lost() const { return named_ && !id_of_entry(hidden_); }
+
 void StagedFile::publish() {
   const auto lock = defer_signals();
   if (!named_ && link_as(destination_)) return;

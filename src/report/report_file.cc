@@ -9,6 +9,7 @@
 #include "io/entries.h"
 #include "io/whole_file.h"
 #include "platform/file_system.h"
+#include "platform/lock.h"
 #include "report/render.h"
 
 namespace graft {
@@ -96,9 +97,11 @@ void ReportFile::stage(const Report& report) {
 }
 
 void ReportFile::publish(const Report& report) {
-  if (render(report) != staged_text_) stage(report);
   NewFolders folders;
   folders.create_for(path_);
+  const FileLock lock(lock_for_output(path_), {});
+  // Another run with the same report may have taken the staged one for a leftover.
+  if (render(report) != staged_text_ || file_->is_lost()) stage(report);
   file_->publish();
   remove_leftovers(path_);
 }

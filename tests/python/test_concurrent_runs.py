@@ -1,5 +1,6 @@
 """Runs that overlap with each other, or with other programs."""
 
+import json
 import shutil
 import subprocess
 import threading
@@ -34,6 +35,14 @@ def test_runs_onto_one_output_leave_one_whole_model(tmp_path, kind):
         together(lines)
         assert weights(out / "m.onnx") in map(weights, MODELS)
         assert set(contents(out)) == {"m.onnx", "m.onnx.data"}
+    assert not list(tmp_path.glob(".graft-*"))
+
+
+def test_runs_can_share_a_report(tmp_path):
+    source, report = save(MODELS[0], tmp_path / "m.onnx"), tmp_path / "r.json"
+    for _ in range(10):
+        together([[source, "-o", tmp_path / f"{i}.onnx", "--report", report] for i in range(4)])
+        assert json.loads(report.read_text())["input"] == str(source)
     assert not list(tmp_path.glob(".graft-*"))
 
 
