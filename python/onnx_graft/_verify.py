@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 
 from onnx_graft._errors import Error, UsageError
 from onnx_graft._source import ModelLike, StrPath
-from onnx_graft._verification.comparer import compare_models
 from onnx_graft._verification.model import Arrays, Model
+from onnx_graft._verification.pair import compare_models
 from onnx_graft._verification.result import EXIT_STATUS, Verification, printable
 from onnx_graft._verification.runtime import is_available, provider_named
 
@@ -31,6 +31,7 @@ def verify(
     *,
     feeds: Feeds | Sequence[Feeds] | None = None,
     execution_provider: str | None = None,
+    max_memory: int | str | None = None,
 ) -> Verification:
     """Run two models on ONNX Runtime, with its optimiser off, and compare their outputs.
 
@@ -39,6 +40,8 @@ def verify(
         after: The result, of the same kind.
         feeds: Inputs to use in place of made-up ones: an .npz file or a mapping, or several.
         execution_provider: Such as "cuda". The default is the CPU.
+        max_memory: What the comparison may take beside the weights, in bytes or as in "4GiB". The
+            default is 2 GiB. On Linux the whole process is held to it during the call.
 
     Returns:
         The outcome, which is true only if the models are the same.
@@ -53,10 +56,10 @@ def verify(
     first, second = (m if isinstance(m, onnx.ModelProto) else Path(m) for m in (before, after))
     folders = [path for path in (first, second) if isinstance(path, Path) and path.is_dir()]
     if len(folders) == 2:
-        return compare_packages(folders[0], folders[1], provider, given)
+        return compare_packages(folders[0], folders[1], provider, given, max_memory)
     if folders:
         raise UsageError(f"{folders[0]} is a folder, and can be compared only with another folder")
-    return compare_models(Model(first), Model(second), provider, given)
+    return compare_models(Model(first), Model(second), provider, given, max_memory=max_memory)
 
 
 def read_feeds(feeds: Feeds | Sequence[Feeds] | None) -> dict[str, Arrays]:
@@ -88,7 +91,7 @@ def is_copy(original: Model, path: Path) -> bool:
 
 
 def compare_packages(
-    before: Path, after: Path, provider: str, feeds: dict[str, Arrays]
+    before: Path, after: Path, provider: str, feeds: dict[str, Arrays], max_memory: int | str | None
 ) -> Verification:
     names = sorted(path.relative_to(before) for path in before.rglob("*.onnx") if path.is_file())
     if not names:
@@ -104,7 +107,9 @@ def compare_packages(
         elif not own and is_copy(original, after / name):
             result = Verification("same", notes=["the files are identical, and were not run"])
         else:
-            result = compare_models(original, Model(after / name), provider, own)
+            result = compare_models(
+                original, Model(after / name), provider, own, max_memory=max_memory
+            )
         components[str(name)] = result
     if unused:
         raise UsageError(f"{min(unused)}: no model in {before} has all of these inputs")
@@ -120,7 +125,7 @@ def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="graft verify",
         description="Check that two models compute the same, on inputs that are made up to suit.",
-        epilog="Exit status: 0 they agree, 3 they differ, 4 they could not be run.",
+        epilog="Exit status: 0 they agree, 3 they differ, 4 not run or inconclusive.",
     )
     parser.add_argument("before", metavar="BEFORE", help="the original model or package")
     parser.add_argument("after", metavar="AFTER", help="the result")
@@ -130,6 +135,12 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--execution_provider", "--execution-provider", metavar="EP", help="the default is cpu"
     )
+    parser.add_argument(
+        "--max_memory",
+        "--max-memory",
+        metavar="SIZE",
+        help="beside the weights; the default is 2GiB",
+    )
     words = parser.parse_args(argv)
     try:
         result = verify(
@@ -137,6 +148,7 @@ def main(argv: Sequence[str]) -> int:
             words.after,
             feeds=words.feeds,
             execution_provider=words.execution_provider,
+            max_memory=words.max_memory,
         )
     except Error as error:
         print(f"error: {printable(error.message)}", file=sys.stderr)

@@ -39,6 +39,9 @@ bool only_moves(const Node& node) {
   return is_among(node, kMoves);
 }
 
+// A rule may rely on the angles of a rotation coming in equal pairs.
+bool is_rotation_table(const Node& node) { return node.is("Cos") || node.is("Sin"); }
+
 bool reads_only_type(const Node& node, size_t slot) {
   return node.is("Shape") || node.is("Size") || (node.is("CastLike") && slot == 1);
 }
@@ -156,7 +159,7 @@ class Frontier {
     if (type.dtype == DType::undefined || !type.shape) return false;
     if (!is_plain_operator(node) || inside_.size() > kMostSharedNodes) return true;
     return cutter_.is_activation(value, rewrite_.analysis) &&
-           (sides == kTypeOnly || !only_moves(node));
+           (sides == kTypeOnly || (!only_moves(node) && !is_rotation_table(node)));
   }
 
   const StagedRewrite& rewrite_;

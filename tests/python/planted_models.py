@@ -29,6 +29,7 @@ class Decoder:
     shares_first_row: bool = False
     skips_gain: bool = False
     assumes: tuple = ()
+    records_padding: bool = True
 
 
 def model_from(graph, opset=23, **weights):
@@ -78,7 +79,7 @@ def masks(d):
     counted = "attention_mask" if d.form == "right" else "everything"
     bias = "first_row" if d.shares_first_row else "padding"
     return f"""{common}
-      everything = Max(attention_mask, one)  count = ReduceSum<keepdims = 0>({counted}, axis)
+      everything = Pow(one, attention_mask)  count = ReduceSum<keepdims = 0>({counted}, axis)
       last = Sub(count, one)  past_seq_len = Cast<to = 6>(last)  total_seq_len = Cast<to = 6>(T)
       first = Gather(padding, none)  full = Shape(padding)  first_row = Expand(first, full)
       bias = Where({bias}, zero, lowest)"""
@@ -128,4 +129,6 @@ def decoder(**changes):
           o{i} = MatMul(a{i}, wo{i})  g{i} = Gelu<approximate = "{d.gelu}">(o{i})
           x{i + 1} = Add(x{i}, g{i})"""
     graph = f"({', '.join(inputs)}) => ({', '.join(outputs)}) {{ {body} }}"
-    return recording(model_from(graph, **weights_of(d)), *d.assumes)
+    # The kernel gives other numbers than the standard operator for a query that sees no key.
+    padded = ["padded-positions"] if d.form != "standard" and d.records_padding else []
+    return recording(model_from(graph, **weights_of(d)), *d.assumes, *padded)

@@ -34,7 +34,7 @@ WRONG_RULES = {
         decoder(window=None),
         ATTENTION.format("m"),
         ATTENTION.format('""'),
-        'Wrong at "a0" computes something else: in left padding',
+        'Wrong at "a0" computes something else: in right padding',
     ),
 }
 

@@ -32,6 +32,8 @@ def test_an_exact_fusion_goes_through_every_scenario():
     assert scenarios(result) == {
         *("prefill", "decode", "continued prompt", "batch", "size 1", "past a window of 9"),
         *("right padding", "left padding", "gaps", "offset positions", "scattered positions"),
+        *("scattered mask", "a row of padding", "whole integer range", "far positions"),
+        *("length 64", "length 64 with a cache", "table rows"),
     }
     assert [(o.scenario, o.by_assumption) for o in result.left_out] == [
         ("continued prompts", False)
@@ -46,6 +48,9 @@ def test_only_what_an_assumption_excludes_is_left_out(form):
     assert {o.scenario: o.reason for o in result.left_out if o.by_assumption} == {
         "left padding": "assumes right-padding",
         "gaps": "assumes right-padding",
+        "scattered mask": "assumes right-padding",
+        "a row of padding": "assumes right-padding",
+        "wider mask": "assumes right-padding",
         "offset positions": "assumes natural-positions",
         "scattered positions": "assumes natural-positions",
     }
@@ -164,7 +169,8 @@ def test_wrong_graph_is_caught(mistake):
 
 def test_a_window_shows_only_past_it():
     result = verify(decoder(window=20), decoder(form="any", window=None))
-    assert failing(result) == {"past a window of 20"}
+    assert "past a window of 20" in failing(result)
+    assert {"prefill", "decode", "batch"} <= scenarios(result, agreeing=True)
 
 
 def test_the_first_inner_value_that_diverges_is_named():
@@ -209,7 +215,7 @@ def test_bfloat16_goes_in_and_out():
         ("y = acme.Relu(x)", "y = acme.Relu(x)", "not-run", "the original cannot be run"),
         ("y = Reshape(x, odd)", "y = Reshape(x, odd)", "not-run", "the original cannot be run"),
         ("z = Sub(x, x) y = Div(z, z)", "y = Relu(x)", "not-run", "NaN in every scenario"),
-        ("y = RandomNormalLike(x)", "z = Neg(x) y = RandomNormalLike(z)", "not-run", "random"),
+        ("p = Sigmoid(x) y = Bernoulli(p)", "y = Relu(x)", "not-run", "random"),
         ("y = Relu(x)", "y = Relu<alpha = 1.0>(x)", "different", "does not load"),
         ("y = Relu(x)", "y = Reshape(x, odd)", "different", "fails in one row"),
     ],

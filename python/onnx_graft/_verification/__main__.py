@@ -12,8 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from onnx_graft._errors import Error, UsageError
-from onnx_graft._verification.comparer import compare_models
+from onnx_graft._verification.comparer import DOES_NOT_LOAD
 from onnx_graft._verification.model import Model
+from onnx_graft._verification.pair import compare_models
 from onnx_graft._verification.result import Verification, printable, severity
 from onnx_graft._verification.runtime import CPU, is_available, provider_named
 from onnx_graft._verify import read_feeds, verify
@@ -29,11 +30,13 @@ def as_json(result: Verification) -> dict[str, object]:
         if item.by_assumption:
             by_reason[item.reason].append(item.scenario)
     excluded = [f"left out: {', '.join(names)} ({reason})" for reason, names in by_reason.items()]
+    # To the C++ library, whose verdicts are fewer, this is a comparison that was not run.
+    doubt = "the comparison is inconclusive: " * (result.verdict == "inconclusive")
     return {
         "verdict": result.verdict,
         "error": min(worst.error, LARGEST_ERROR) if worst else 0,
         "tolerance": worst.tolerance if worst else 0,
-        "message": printable(result.problem) or "\n".join([*excluded, *result.notes]),
+        "message": doubt + printable(result.problem) or "\n".join([*excluded, *result.notes]),
         "details": str(result),
     }
 
@@ -61,6 +64,8 @@ def compare_rewrites(provider: str, pair_list: str) -> dict[str, object]:
         folder = Path(pair_list).with_name(name)
         before, after = Model(folder / "before.onnx"), Model(folder / "after.onnx")
         result = compare_models(before, after, provider, tolerate_approximations=True)
+        if notes and result.problem.startswith(DOES_NOT_LOAD):  # It was not made for the CPU.
+            result.verdict = "not-run"
         result.notes += notes
         results.append(as_json(result))
         if result.verdict == "different":

@@ -3,23 +3,26 @@
 import math
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from onnx_graft._verification import values
 from onnx_graft._verification.interface import Interface
 from onnx_graft._verification.model import Array, Arrays
 from onnx_graft._verification.roles import Axis, Input, Role
-from onnx_graft._verification.scenarios import Scenario
+from onnx_graft._verification.scenarios import LARGE_SCALE, SIDES, Scenario
 from onnx_graft._verification.sizes import Guess, Sizes
+from onnx_graft._verification.usage import HUGE
 
 PADDING_OF_ROWS = (2, 0, 4)
 SPARE_CAPACITY = 3
-POSITION_OFFSET = 3
-MOST_GUESSED_ELEMENTS = 1 << 25
-LARGE_SCALE = 4.0
+POSITION_OFFSET, FAR_OFFSET = 3, 5000
+MOST_GUESSED_ELEMENTS = 1 << 23
 # Small enough for an epsilon to matter, and large enough for a square not to underflow.
 SMALL_SCALE, SMALL_FLOAT16_SCALE = 1e-3, 1e-2
+# A factor far from 1 would make a size explode, or leave nothing to compare.
+FACTOR_SCALES = {"small": 0.5, "large": 2, "zero": -1}
 
 
 class TooLargeError(Exception):
@@ -33,24 +36,32 @@ class Step:
     real: Array
     """For each row and each token so far, whether it is not padding."""
     new: int
+    is_first: bool
+    free_sizes: Mapping[str, int]
+    """Of the symbols that have no role."""
 
 
 def real_tokens(scenario: Scenario) -> Array:
     prompt = scenario.past + scenario.lengths[0]
     real = np.ones((scenario.batch, scenario.past + sum(scenario.lengths)), bool)
-    for row in range(scenario.batch if scenario.padding else 0):
+    if scenario.padding == "all":
+        real[-1] = False
+    if scenario.padding == "scattered":
+        real[:, :prompt] = np.random.default_rng(0).random((scenario.batch, prompt)) < 0.6
+        real[0, 0] = True
+    for row in range(scenario.batch if scenario.padding in ("left", "right") else 0):
         count = min(PADDING_OF_ROWS[row % len(PADDING_OF_ROWS)], prompt - 1)
         start = 0 if scenario.padding == "left" else prompt - count
         real[row, start : start + count] = False
     return real
 
 
-def make_steps(interface: Interface, scenario: Scenario, guess: Guess) -> list[Step]:
+def make_steps(interface: Interface, scenario: Scenario, guess: Guess, draw: int = 0) -> list[Step]:
     real, total = real_tokens(scenario), scenario.past
     steps: list[Step] = []
     for new in scenario.lengths:
         total += new
-        maker = StepMaker(interface, scenario, real[:, :total], new, guess, {})
+        maker = StepMaker(interface, scenario, real[:, :total], new, guess, {}, draw)
         steps.append(maker.step(is_first=not steps))
     return steps
 
@@ -73,7 +84,7 @@ def step_from(interface: Interface, given: Arrays) -> Step:
         real = np.ones((axes.get(Axis.BATCH, 1), axes.get(Axis.PAST, 0) + new), bool)
     scenario = Scenario("feeds", len(real), (new,), real.shape[1] - new)
     step = StepMaker(interface, scenario, real, new, None, symbols).step(is_first=True)
-    return Step(step.feeds | given, real, new)
+    return replace(step, feeds=step.feeds | given)
 
 
 class StepMaker:
@@ -85,6 +96,7 @@ class StepMaker:
         new: int,
         guess: Guess,
         symbols: Mapping[str, int],
+        draw: int = 0,
     ) -> None:
         self.interface, self.scenario, self.real, self.new = interface, scenario, real, new
         self.total = real.shape[1]
@@ -93,30 +105,80 @@ class StepMaker:
             Axis.BATCH: scenario.batch,
             Axis.NEW: new,
             Axis.PAST: self.past,
-            Axis.TOTAL: self.total,
+            Axis.TOTAL: self.total + scenario.spare_columns,
             Axis.CAPACITY: scenario.past + sum(scenario.lengths) + SPARE_CAPACITY,
         }
         self.is_guessing = guess is not None
         self.sizes = Sizes(interface, axes, guess or (1 if scenario.all_ones else None), symbols)
-        self.random = np.random.default_rng(zlib.crc32(f"{scenario.name} {self.total}".encode()))
+        self.sizes.stretched, self.draw = scenario.stretched, draw
+        seed = zlib.crc32(f"{scenario.name} {self.total}".encode())
+        self.random = np.random.default_rng(seed + draw)
 
     def step(self, is_first: bool) -> Step:
         inputs = [f for f in self.interface.inputs.values() if is_first or not f.present]
         shapes = {found.name: self.sizes.shape_of(found) for found in inputs}
-        if self.is_guessing and sum(map(math.prod, shapes.values())) > MOST_GUESSED_ELEMENTS:
+        if self.scenario.unties_sizes:
+            self.untie(shapes)
+        guessed = [f.name for f in inputs if not all(isinstance(dim, int) for dim in f.dims[1:])]
+        if self.is_guessing and sum(math.prod(shapes[n]) for n in guessed) > MOST_GUESSED_ELEMENTS:
             raise TooLargeError
-        feeds = {f.name: np.asarray(self.fill(f, shapes[f.name])).astype(f.dtype) for f in inputs}
+        feeds = {found.name: self.values_of(found, shapes[found.name]) for found in inputs}
         if self.scenario.overrides_defaults:
             feeds |= self.other_defaults()
-        return Step(feeds, self.real, self.new)
+        return Step(feeds, self.real, self.new, is_first, self.sizes.free)
+
+    def untie(self, shapes: dict[str, tuple[int, ...]]) -> None:
+        """None of the sizes is 1, which would only be broadcast."""
+        for dim, names in self.interface.repeated_symbols.items():
+            for extra, name in enumerate(names):
+                sizes = zip(shapes[name], self.interface.inputs[name].dims, strict=True)
+                shapes[name] = tuple(max(n, 2) + extra if own == dim else n for n, own in sizes)
+
+    def values_of(self, found: Input, shape: tuple[int, ...]) -> Array:
+        filled = np.asarray(self.fill(found, shape))
+        if (rows := self.scenario.rows.get(found.name)) is not None:
+            places = np.arange(filled.size) + self.draw * filled.size
+            filled = np.asarray(rows)[places % len(rows)].reshape(shape)
+        elif self.scenario.values == "edges" and found.edges and filled.size:
+            filled = self.around_edge(found, filled)
+        if found.marks_padding and found.role is not Role.MASK and len(shape) == 2:
+            real = np.resize(self.real[:, -shape[1] :], shape)
+            filled = np.where(real, np.where(filled == 0, 1, filled), 0)
+        return np.asarray(filled).astype(found.dtype, copy=False)
+
+    def around_edge(self, found: Input, ordinary: Array) -> Array:
+        turn, side = divmod(self.draw, SIDES)
+        edge, side = found.edges[turn % len(found.edges)], side - 1
+        if found.role is not Role.POSITIONS:
+            return values.around(found, edge, side, ordinary, self.random)
+        if "natural-positions" in self.interface.assumed:
+            return ordinary
+        return np.asarray(ordinary + max(0, round(edge) + side - int(ordinary.max())))
+
+    def mask(self, found: Input, shape: tuple[int, ...]) -> Array:
+        mask = np.full(shape, self.scenario.spare_columns > 0, np.int64)
+        mask[:, : self.total] = self.real[: shape[0], : shape[1]]
+        first = next(f for f in self.interface.inputs.values() if f.role is Role.MASK)
+        if self.scenario.padding == "scattered" and found is not first and not found.marks_padding:
+            return self.flags(shape)
+        if self.scenario.values == "whole range" and found.is_free:
+            mask *= self.random.integers(1, 4, shape)
+        return mask
+
+    def flags(self, shape: tuple[int, ...]) -> Array:
+        bits = np.asarray(self.random.random(shape) < 0.6)
+        bits[..., :1] = True  # As a mask, it then leaves every query a key.
+        return bits
 
     def fill(self, found: Input, shape: tuple[int, ...]) -> Array:
         counts = self.real.sum(axis=1)
         match found.role:
             case Role.MASK:
-                mask = np.zeros(shape, bool)
-                mask[:, : self.total] = self.real[: shape[0], : shape[1]]
-                return mask
+                return self.mask(found, shape)
+            case Role.FLAGS:
+                return self.flags(shape)
+            case Role.HAS_PAST:
+                return np.full(shape, self.past > 0)
             case Role.POSITIONS:
                 positions = self.positions() % (found.bound or self.interface.longest or 1 << 30)
                 if len(shape) < 2:
@@ -141,9 +203,10 @@ class StepMaker:
         if self.scenario.positions == "scattered":
             return self.random.integers(self.total + POSITION_OFFSET, size=(rows, self.new))
         in_order = np.tile(np.arange(self.past, self.total), (rows, 1))
-        if self.scenario.positions == "offset":
+        if self.scenario.positions in ("offset", "far"):
+            offset = FAR_OFFSET if self.scenario.positions == "far" else POSITION_OFFSET
             room = (self.interface.longest or 1 << 30) - self.total
-            return np.asarray(in_order + max(0, min(POSITION_OFFSET, room)))
+            return np.asarray(in_order + max(0, min(offset, room)))
         if self.interface.original_counts_tokens:
             return np.asarray(in_order - (~self.real[:, : self.past]).sum(axis=1, keepdims=True))
         if self.interface.assumed & {"natural-positions", "consecutive-positions"}:
@@ -163,22 +226,37 @@ class StepMaker:
         return next((self.sizes.shape_of(found)[0] for found in packed), self.new)
 
     def anything(self, found: Input, shape: tuple[int, ...]) -> Array:
+        kind = self.scenario.values
+        if found.is_factor:
+            factors = self.random.uniform(0.7, 1.4, shape)
+            return factors * FACTOR_SCALES.get(kind or "", 1)
         if found.is_real:
             small = SMALL_FLOAT16_SCALE if found.dtype == np.float16 else SMALL_SCALE
-            scale = {"small": small, "large": LARGE_SCALE, None: 1.0}[self.scenario.values]
-            return np.asarray(self.random.standard_normal(shape, np.float32) * np.float32(scale))
+            scale = small if kind == "small" else LARGE_SCALE if kind == "large" else 1.0
+            if kind == "huge" and found.role is Role.OTHER:
+                scale = LARGE_SCALE * self.interface.largest_limit
+                scale = min(scale, HUGE / 8) if found.dtype == np.float16 else scale
+            numbers = np.asarray(self.random.standard_normal(shape, np.float32) * np.float32(scale))
+            if kind == "zero" and numbers.ndim > 1:
+                numbers[0] = 0
+            return np.abs(numbers) if kind == "positive" else numbers
         if found.dtype.kind == "b":
-            if math.prod(shape) == 1:
-                return np.full(
-                    shape, self.past > 0 if "cache" in found.name else self.scenario.flags
-                )
-            bits = np.asarray(self.random.random(shape) < 0.6)
-            bits[..., :1] = True  # As a mask, it then leaves every query a key.
-            return bits
+            if math.prod(shape) > 1:
+                return self.flags(shape)
+            return np.full(shape, self.random.random() < 0.5 if self.draw else self.scenario.flags)
+        if found.is_free and (kind == "whole range" or found.dtype.itemsize == 1):
+            return values.whole_range(found.dtype, shape, self.random)
+        if found.is_flag and math.prod(shape) > 1:
+            return self.flags(shape)
+        if found.is_count and self.interface.having(Axis.NEW):
+            shorter = np.resize(np.roll(PADDING_OF_ROWS, -1), shape)
+            return np.asarray(np.maximum(self.total - shorter, 1))
         if found.dtype.kind == "O":
             return np.asarray(self.random.choice(["a", "b", "c"], shape))
         # A number of unknown meaning may be a divisor or a size, so it is never 0.
-        return self.random.integers(1, 2 if self.is_guessing else 8, size=shape)
+        return self.random.integers(
+            1, 2 if self.is_guessing and not found.is_free else 8, size=shape
+        )
 
     def other_defaults(self) -> Arrays:
         before, after = self.interface.before, self.interface.after

@@ -1,16 +1,22 @@
 """The inputs of two models, taken together."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 
 from onnx import ValueInfoProto
 
-from onnx_graft._verification.model import Dim, Model, attribute, dims_of, input_at
-from onnx_graft._verification.roles import GQA, Axis, Input, Role, describe
+from onnx_graft._verification import usage
+from onnx_graft._verification.constraints import required_sizes
+from onnx_graft._verification.model import Assumption, Dim, Model, attribute, dims_of, input_at
+from onnx_graft._verification.roles import ATTENTION, GQA, Axis, Input, Role, describe
 
 # A window can be told from other constants only by guessing, so a guess is not followed far.
 WIDEST_GUESSED_WINDOW = 8192
 WINDOW_OPERATORS = {"Add", "Sub", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Trilu"}
+REGION = "region"
+PADDING_IGNORED = ("padded-positions", "right-padding")
+POSITIONS_ASSUMED = {"natural-positions", "consecutive-positions"}
 
 
 def counterparts(
@@ -46,6 +52,10 @@ class Interface:
                 self.inputs[name] = describe(after, name)
         if after.fixed_sizes:
             self.take_fixed_sizes()
+        self.take_required_sizes()
+        self.find_flags()
+        self.take_assumed_masks()
+        self.find_unread_positions()
         self.find_new_tokens()
 
     def describe_shared(self, name: str) -> Input:
@@ -58,9 +68,13 @@ class Interface:
                 is_vague
                 and len(found.dims) == len(other.dims)
                 and (other.axes or other.role != Role.OTHER)
+                # The result has no say in whether an input holds only 0 and 1.
+                and other.role not in (Role.MASK, Role.FLAGS)
             ):
                 found.role, found.axes, found.present = other.role, other.axes, other.present
-                found.bound = found.bound or other.bound
+            found.bound = found.bound or other.bound
+            found.thresholds |= other.thresholds
+            found.is_free &= found.role in (Role.OTHER, Role.MASK)
             found.is_read |= other.is_read
         return found
 
@@ -74,19 +88,122 @@ class Interface:
                 for old, new in zip(found.dims, dims, strict=False)
             )
 
+    def take_required_sizes(self) -> None:
+        """Exporters leave sizes symbolic although the weights take only one number."""
+        symbols: dict[Dim, int] = {}
+        for name, found in self.inputs.items():
+            if name in self.before.inputs and not all(isinstance(d, int) for d in found.dims):
+                required = required_sizes(self.before, name, len(found.dims))
+                symbols |= {found.dims[axis]: size for axis, size in required.items()}
+                found.dims = tuple(
+                    dim if isinstance(dim, int) else required.get(axis, dim)
+                    for axis, dim in enumerate(found.dims)
+                )
+        self.required = {dim: size for dim, size in symbols.items() if isinstance(dim, str)}
+
+    def find_flags(self) -> None:
+        """A mask over samples, or over an encoder's states, does not count this model's tokens."""
+        has_cache = bool(self.having(Axis.PAST, Axis.CAPACITY))
+        growing = {*self.dims(Axis.NEW), *self.dims(Axis.PAST), *self.dims(Axis.CAPACITY)}
+        masks = [found for found in self.inputs.values() if found.role is Role.MASK]
+        for mask in masks:
+            length = mask.dims[1]
+            sharers = [f for f in self.inputs.values() if f.is_real and length in f.dims[1:]]
+            is_foreign = any(
+                other.window.least > 1
+                or (has_cache and len(masks) > 1 and other.role is Role.OTHER)
+                for other in sharers
+            )
+            if isinstance(length, str) and length not in growing and is_foreign:
+                mask.role, mask.axes = Role.FLAGS, {0: Axis.BATCH}
+        for name, found in self.inputs.items():
+            is_switch = found.dtype.kind == "b" and all(dim == 1 for dim in found.dims)
+            if (
+                has_cache
+                and is_switch
+                and any(n.op_type == "If" for n, _ in self.before.uses(name))
+            ):
+                found.role = Role.HAS_PAST
+
+    def subjects(self, *codes: str) -> list[Input]:
+        """The inputs that these assumptions are about. One that names none is about every mask."""
+        entries = (*self.before.assumptions, *self.after.assumptions)
+        names = {entry.subject for entry in entries if entry.code in codes}
+        return [
+            found
+            for name, found in self.inputs.items()
+            if name in names or (None in names and found.role is Role.MASK)
+        ]
+
+    def take_assumed_masks(self) -> None:
+        for found in self.subjects(*PADDING_IGNORED, "no-padding", "binary-mask"):
+            if len(found.dims) == 2 and found.role in (Role.OTHER, Role.FLAGS):
+                found.role, found.axes = Role.MASK, {0: Axis.BATCH, 1: Axis.TOTAL}
+                found.is_free = False
+        for found in self.subjects(*PADDING_IGNORED, "no-padding"):
+            found.marks_padding = True
+        for found in self.subjects("binary-mask", "right-padding"):
+            found.is_free, found.thresholds = False, set()
+
+    @cached_property
+    def ignores_padding(self) -> bool:
+        """Whether an assumption frees the padded positions, or the original leaves them open."""
+        return bool(self.subjects(*PADDING_IGNORED)) or self.original_counts_tokens
+
+    def find_unread_positions(self) -> None:
+        """An assumption names the input that holds them, or else the result has no use for it."""
+        named = {entry.subject for entry in self.new_assumptions if entry.code in POSITIONS_ASSUMED}
+        for name, found in self.inputs.items():
+            is_dropped = self.before.reads(name) and not self.after.reads(name)
+            is_meant = name in named or (None in named and is_dropped and found.bound)
+            if is_meant and found.role in (Role.INDICES, Role.OTHER) and len(found.dims) == 2:
+                found.role, found.axes = Role.POSITIONS, {0: Axis.BATCH, 1: Axis.NEW}
+                found.is_free = False
+
     def find_new_tokens(self) -> None:
         """Where no role has shown which axes count the rows and the tokens, take the usual ones."""
+        indices = [f for f in self.inputs.values() if f.role is Role.INDICES and len(f.dims) == 2]
+        lengths = self.dims(Axis.NEW) or [found.dims[1] for found in indices[:1]]
+        for found in indices:
+            if found.dims[1] in lengths or found.dims[1] is None or found is indices[0]:
+                found.axes = {0: Axis.BATCH, 1: Axis.NEW}
         plain = [found for found in self.inputs.values() if found.role is Role.OTHER]
         if self.having(Axis.PAST, Axis.TOTAL, Axis.CAPACITY) and not self.having(Axis.NEW):
             activations = [found for found in plain if found.is_real and len(found.dims) in (3, 4)]
-            indices = [
-                f for f in self.inputs.values() if f.role is Role.INDICES and len(f.dims) == 2
-            ]
-            for found in [*indices, *activations][:1]:
+            for found in activations[:1]:
                 found.axes = {0: Axis.BATCH, max(1, len(found.dims) - 2): Axis.NEW}
         if not self.having(Axis.BATCH):
-            for found in [found for found in plain if len(found.dims) >= 2][:1]:
+            # In a region, a size in braces is worked out from others.
+            rows = [f for f in plain if len(f.dims) >= 2 and "{" not in str(f.dims[0])]
+            for found in rows[:1]:
                 found.axes[0] = Axis.BATCH
+
+    def unknown_inputs(self) -> list[str]:
+        """Those that a change of interface adds, and whose use does not explain them."""
+        return [
+            name
+            for name, found in self.inputs.items()
+            if found.is_read and found.role is Role.OTHER and not self.before.reads(name)
+            if (self.is_changed and name not in self.before.inputs)
+            or (self.is_region and found.dtype.kind in "iu")
+        ]
+
+    @property
+    def is_region(self) -> bool:
+        """Whether the two were cut out around a rewrite. Their inputs are then inner values."""
+        return bool(self.before.proto.graph.name == REGION)
+
+    @cached_property
+    def new_assumptions(self) -> list[Assumption]:
+        return [entry for entry in self.after.assumptions if entry not in self.before.assumptions]
+
+    @cached_property
+    def is_changed(self) -> bool:
+        return any(entry.code == "interface" for entry in self.new_assumptions)
+
+    @cached_property
+    def is_approximate(self) -> bool:
+        return any(entry.fidelity == "approximate" for entry in self.new_assumptions)
 
     def having(self, *meanings: Axis) -> list[Input]:
         return [found for found in self.inputs.values() if found.axis(*meanings) is not None]
@@ -120,6 +237,22 @@ class Interface:
         )
 
     @cached_property
+    def may_have_wider_mask(self) -> bool:
+        """Whether the declared sizes leave a mask free to have more columns than there are keys."""
+        dims = [dim for found in self.inputs.values() for dim in found.dims]
+        widths = [found.dims[1] for found in self.inputs.values() if found.role is Role.MASK]
+        return (
+            bool(widths and self.having(Axis.PAST))
+            and self.fixed(Axis.PAST) is None
+            # That kernel would read beyond its cache.
+            and GQA not in self.before.operators
+            and all(
+                not isinstance(width, str) or (width.isidentifier() and dims.count(width) == 1)
+                for width in widths
+            )
+        )
+
+    @cached_property
     def longest(self) -> int | None:
         """The most tokens that the models' tables and buffers have room for."""
         limits = [found.bound for found in self.inputs.values() if found.role is Role.POSITIONS]
@@ -144,6 +277,51 @@ class Interface:
                     widths |= {guess for guess in guesses if guess <= WIDEST_GUESSED_WINDOW}
         room = self.longest or float("inf")
         return max((width for width in widths if 2 <= width < room - 2), default=None)
+
+    @cached_property
+    def attends(self) -> bool:
+        return not ATTENTION.isdisjoint(self.before.operators | self.after.operators)
+
+    @cached_property
+    def largest_limit(self) -> float:
+        return max(map(usage.largest_inner_limit, (self.before, self.after)))
+
+    @cached_property
+    def has_tiny_guard(self) -> bool:
+        return any(map(usage.has_tiny_guard, (self.before, self.after)))
+
+    @cached_property
+    def compared_lengths(self) -> dict[int, bool]:
+        """For each, whether only one model has it. Those are the likeliest to tell them apart."""
+        counting = (Role.TOTAL_LENGTH, Role.ROW_LENGTH, Role.LAST_KEY, Role.POSITIONS, Role.MASK)
+        names = [name for name, found in self.inputs.items() if found.role in counting]
+        before, after = (usage.compared_lengths(m, *names) for m in (self.before, self.after))
+        alone = before ^ after
+        ordered = sorted(before | after, key=lambda size: (size not in alone, -size))
+        return {size: size in alone for size in ordered}
+
+    @cached_property
+    def repeated_symbols(self) -> dict[Dim, list[str]]:
+        """The names that several plain inputs give to a length, with those inputs."""
+        users: dict[Dim, list[Input]] = defaultdict(list)
+        for found in self.inputs.values():
+            for dim in set(found.dims[1:]) - {found.dims[0]} if found.dims else ():
+                if isinstance(dim, str) and dim not in self.required:
+                    users[dim].append(found)
+        if self.is_region:  # Its sizes are proved, and not only declared.
+            return {}
+        plain = (Role.OTHER, Role.INDICES)
+        return {
+            dim: [found.name for found in sharers]
+            for dim, sharers in users.items()
+            if len(sharers) > 1 and all(found.role in plain for found in sharers)
+        }
+
+    @cached_property
+    def mentioned_sizes(self) -> set[int]:
+        ids = {found.bound for found in self.inputs.values() if found.role is Role.INDICES}
+        sizes = usage.mentioned_sizes(self.before) | usage.mentioned_sizes(self.after)
+        return (sizes - ids) | set(self.compared_lengths)
 
     @cached_property
     def assumed(self) -> set[str]:

@@ -1,16 +1,17 @@
 """How far two results are apart, and how far rounding alone could take them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from onnx import TensorProto
 
-from onnx_graft._verification.feeds import LARGE_SCALE, Step
+from onnx_graft._verification.feeds import Step
 from onnx_graft._verification.interface import Interface
 from onnx_graft._verification.model import Array, Dim, Model, attribute, dims_of, subgraphs
-from onnx_graft._verification.roles import GQA, Axis
-from onnx_graft._verification.scenarios import Scenario
+from onnx_graft._verification.roles import GQA, Axis, Role
+from onnx_graft._verification.scenarios import LARGE_SCALE, Scenario
+from onnx_graft._verification.usage import HUGE
 
 TOLERANCE: dict[int, float] = {
     TensorProto.DOUBLE: 1e-7,  # Attributes such as epsilon are float32 even here.
@@ -20,31 +21,52 @@ TOLERANCE: dict[int, float] = {
 }
 # Rounding errors add up like a random walk, so more of these than that widen the tolerance.
 PRODUCTS, PRODUCTS_COVERED = {"Conv", "Gemm", "MatMul", "MatMulNBits"}, 16
-ATTENTION = {"Attention", "MultiHeadAttention", "Softmax", GQA}
-# From here on a number stands for "masked out", and says nothing of the others' size.
-HUGE = 6e4
+# Fewer numbers than this can be small together by chance.
+SMALLEST_PART = 8
+NOISE_MARGIN = 4
 
 
-def error_between(want: Array, got: Array) -> float | None:
-    """The largest difference, as a share of the element's size plus that of a typical element.
+def scales_of(want: Array, counts: Array, least: Array | None = None) -> Array:
+    """For each element, the root mean square of the quietest slice that it lies in.
 
-    None if the original gave nothing but NaN, which any number may stand for.
+    A slice is all the elements with one index on one axis: a channel, a column or a token.
+    `least` holds for each element a size that its slices are not taken to be quieter than.
     """
-    if np.array_equal(want, got):
-        return 0.0
+    squares = np.square(want, where=counts, out=np.zeros(want.shape))
+    if not (total := np.count_nonzero(counts)):
+        return np.ones(())
+    whole = math.sqrt(squares.sum() / total) or 1.0
+    scales, floor = np.asarray(whole), np.asarray(np.inf)
+    nonzero = squares > 0
+    is_dense = nonzero.all()
+    for axis, size in enumerate(want.shape):
+        if size > 1 and want.size >= size * SMALLEST_PART:
+            others = (*range(axis), *range(axis + 1, want.ndim))
+            count = want.size // size if is_dense else nonzero.sum(others, keepdims=True)
+            own = np.sqrt(squares.sum(others, keepdims=True) / np.maximum(count, 1))
+            scales = np.minimum(scales, np.where(count >= SMALLEST_PART, own, whole))
+            if least is not None:
+                floor = np.minimum(floor, least.max(others, keepdims=True))
+    return scales if least is None else np.asarray(np.minimum(np.maximum(scales, floor), whole))
+
+
+def errors_between(want: Array, got: Array, least: Array | None = None) -> Array:
+    """Each difference, as a share of the element's size plus that of a typical element near it.
+
+    Where the original gave NaN, any number may stand for it.
+    """
     if "float" not in want.dtype.name:
-        return math.inf
-    want, got = want.astype(np.float64).ravel(), got.astype(np.float64).ravel()
-    if want.size > 0 and np.isnan(want).all():
-        return None
-    infinite, finite = np.isinf(want), np.isfinite(want)
-    if not (got[infinite] * np.sign(want[infinite]) >= HUGE).all():
-        return math.inf
-    want, got = want[finite], got[finite]
-    ordinary = want[np.abs(want) < HUGE]
-    typical = math.sqrt(np.mean(ordinary**2)) if ordinary.any() else 1.0
-    worst = float(np.max(np.abs(want - got) / (np.abs(want) + typical), initial=0))
-    return math.inf if math.isnan(worst) else worst
+        return np.where(want == got, 0, np.inf)
+    wide = np.float64 if want.dtype == np.float64 else np.float32
+    want, got = want.astype(wide, copy=False), got.astype(wide, copy=False)
+    with np.errstate(all="ignore"):
+        size = np.abs(want)
+        is_mask = (want <= -HUGE) | ~np.isfinite(want)
+        errors = np.asarray(np.abs(want - got) / (size + scales_of(want, ~is_mask, least)))
+        if np.isfinite(errors).all():
+            return errors
+        is_as_far = np.isinf(want) & (got * np.sign(want) >= HUGE)
+        return np.where(is_as_far | np.isnan(want), 0, np.where(np.isnan(errors), np.inf, errors))
 
 
 def tolerances_in(model: Model) -> dict[str, float]:
@@ -67,11 +89,16 @@ class Measure:
     def __init__(self, interface: Interface) -> None:
         self.interface = interface
         before, after = interface.before, interface.after
+        self.ignores_padding = interface.ignores_padding
         self.tolerances = tolerances_in(before)
+        if interface.is_approximate:
+            coarser = tolerances_in(after)
+            for old, new in interface.output_names.items():
+                self.tolerances[old] = max(self.tolerances.get(old, 0), coarser.get(new, 0))
         products = sum(node.op_type in PRODUCTS for node in before.nodes)
         self.depth = math.sqrt(max(1.0, products / PRODUCTS_COVERED))
         operators = before.operators | after.operators
-        self.attends = not ATTENTION.isdisjoint(operators)
+        self.has_angles = not {"Cos", "Sin"}.isdisjoint(operators)
         self.spares_tail = GQA in operators
         self.cache_axes = {
             found.present: found.axis(Axis.PAST, Axis.CAPACITY)
@@ -79,30 +106,64 @@ class Measure:
             if found.present
         }
 
-    def tolerance(self, name: str, want: Array, scenario: Scenario) -> float:
+    def tolerance(self, name: str, want: Array, scenario: Scenario, step: Step) -> float:
         if "float" not in want.dtype.name:
             return 0.0
-        # The original's types set it: a result that computes more coarsely is not the same.
+        # The original's types set it, unless the result says that it is approximate.
         base = self.tolerances.get(name) or TOLERANCE[TensorProto.FLOAT]
         # Scores grow with the square of the values, and their rounding with them.
-        sharpens = scenario.values == "large" and self.attends
-        return base * self.depth * (LARGE_SCALE**2 if sharpens else 1)
+        sharpens = scenario.values in ("large", "huge") and self.interface.attends
+        return max(base * self.depth * (LARGE_SCALE**2 if sharpens else 1), self.angle_error(step))
 
-    def error(self, name: str, want: Array, got: Array, step: Step) -> float | None:
-        if want.shape != got.shape or want.dtype != got.dtype:
+    def angle_error(self, step: Step) -> float:
+        """An angle is a multiple of a position, and is rounded to float32 before its sine."""
+        positions = [
+            int(step.feeds[name].max(initial=0))
+            for name, found in self.interface.inputs.items()
+            if found.role is Role.POSITIONS
+        ]
+        last = max(positions, default=step.real.shape[1]) if self.has_angles else 0
+        return last * float(np.finfo(np.float32).eps) * 2
+
+    def error(
+        self,
+        name: str,
+        wants: Sequence[Array],
+        gots: Sequence[Array],
+        steps: Sequence[Step],
+        least: Sequence[Array] | None = None,
+    ) -> float | None:
+        """The largest over some steps. None if the original gave nothing but NaN."""
+        if any((w.shape, w.dtype) != (g.shape, g.dtype) for w, g in zip(wants, gots, strict=True)):
             return math.inf
-        kept = np.ones(want.shape, bool)
-        for axis, real in self.token_axes(name, want.shape, step) if self.attends else ():
-            sizes = [1] * want.ndim
-            sizes[0], sizes[axis] = (len(real), real.shape[1]) if axis else (real.size,) * 2
-            kept &= real.reshape(sizes)
-        return error_between(want[kept], got[kept])
+        if all(want.size and (want != want).all() for want in wants):
+            return None
+        # Steps of one shape are taken together, as a part's scale shows only in enough numbers.
+        worst = 0.0
+        for shape in {want.shape for want in wants}:
+            group = [index for index, want in enumerate(wants) if want.shape == shape]
+            if not all(np.array_equal(wants[index], gots[index]) for index in group):
+                pairs = [self.counted(name, wants[i], gots[i], steps[i]) for i in group]
+                want, got = (np.stack(side) for side in zip(*pairs, strict=True))
+                floor = None if least is None else np.stack([least[index] for index in group])
+                worst = max(worst, float(errors_between(want, got, floor).max(initial=0)))
+        return worst
+
+    def counted(self, name: str, want: Array, got: Array, step: Step) -> tuple[Array, Array]:
+        """The two, with nothing to compare at the positions that are left open."""
+        for axis, real in self.token_axes(name, want.shape, step):
+            if not real.all():
+                sizes = [1] * want.ndim
+                sizes[0], sizes[axis] = (len(real), real.shape[1]) if axis else (real.size,) * 2
+                blank = np.array(np.nan, want.dtype) if "float" in want.dtype.name else got
+                want = np.where(real.reshape(sizes), want, blank)
+        return want, got
 
     def token_axes(
         self, name: str, shape: tuple[int, ...], step: Step
     ) -> Iterable[tuple[int, Array]]:
         """Each axis that may run over tokens, with which of them count in each row."""
-        real = step.real
+        real = step.real if self.ignores_padding else np.ones_like(step.real)
         rows, total = real.shape
         new = real[:, total - step.new :]
         if self.interface.original_counts_tokens:

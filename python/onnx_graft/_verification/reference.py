@@ -94,8 +94,7 @@ class RuntimeOnly(OpRun):
 
 class Reference:
     def __init__(self, model: Model) -> None:
-        proto = onnx.ModelProto()
-        proto.CopyFrom(model.proto)
+        proto = model.copy()
         undefined = {
             (node.domain, node.op_type)
             for node in model.nodes

@@ -6,8 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-Verdict = Literal["same", "approximate", "not-run", "different"]
-EXIT_STATUS: dict[Verdict, int] = {"same": 0, "approximate": 0, "not-run": 4, "different": 3}
+Verdict = Literal["same", "approximate", "inconclusive", "not-run", "different"]
+EXIT_STATUS: dict[Verdict, int] = {
+    "same": 0,
+    "approximate": 0,
+    "inconclusive": 4,
+    "not-run": 4,
+    "different": 3,
+}
 """From the best verdict to the worst."""
 
 
@@ -54,8 +60,9 @@ class Verification:
 
     Attributes:
         verdict: "same"; "approximate" if the outputs agree here, but the result records a rewrite
-            that changes numbers by design; "different"; or "not-run".
-        problem: The first difference, or why nothing could be run.
+            that changes numbers by design; "different"; "inconclusive" if they were run, but the
+            comparison proves too little; or "not-run".
+        problem: The first difference, or why nothing could be run or concluded.
         divergence: The first inner value that differs, if one was found.
         comparisons: One for each scenario and output.
         left_out: The scenarios that an assumption excludes, or that the original cannot run.

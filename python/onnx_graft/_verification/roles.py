@@ -1,6 +1,5 @@
-"""Works out what each input of a model stands for, from how it is used and what it is called."""
+"""Works out what each input of a model stands for, from how the graph uses it."""
 
-import re
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -8,7 +7,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnx_graft._verification.model import Dim, Model, attribute, dims_of, input_at
+from onnx_graft._verification import usage
+from onnx_graft._verification.constraints import Field, receptive_field
+from onnx_graft._verification.model import FEW, Dim, Model, attribute, dims_of, input_at, passes_on
 
 GQA = "GroupQueryAttention"
 
@@ -16,13 +17,15 @@ GQA = "GroupQueryAttention"
 class Role(Enum):
     OTHER = auto()
     INDICES = auto()
-    MASK = auto()
+    MASK = auto()  # One flag for each row and token, which attention reads.
+    FLAGS = auto()
     POSITIONS = auto()
     CACHE = auto()
     LAST_KEY = auto()  # For each row, its number of tokens minus one.
     ROW_LENGTH = auto()
     TOTAL_LENGTH = auto()
     PAST_LENGTH = auto()
+    HAS_PAST = auto()
     BOUNDARIES = auto()  # Of sequences that are laid end to end.
 
 
@@ -43,14 +46,6 @@ ROLE_OF_SLOT = {
     ("PackedMultiHeadAttention", 5): Role.BOUNDARIES,
     ("TensorScatter", 2): Role.PAST_LENGTH,
 }
-ROLE_OF_NAME = {
-    r"position|^pos(_ids)?$": Role.POSITIONS,
-    r"seqlens_k|^past_seq_len$": Role.LAST_KEY,
-    r"^total_seq(uence)?_len(gth)?$": Role.TOTAL_LENGTH,
-    r"^past_sequence_length$|write_ind": Role.PAST_LENGTH,
-    r"nonpad": Role.ROW_LENGTH,
-    r"cu_(window_)?seqlens|cumulative_seq": Role.BOUNDARIES,
-}
 # The output slot that continues the cache in an input slot.
 PRESENT_OF_SLOT = {
     (GQA, 3): 1,
@@ -63,8 +58,9 @@ PRESENT_OF_SLOT = {
 }
 QUERY_SLOTS = {(GQA, 0), ("Attention", 0), ("MultiHeadAttention", 0)}
 SCORE_SLOTS = {(GQA, 10), ("Attention", 3), ("MultiHeadAttention", 5)}
-SMALLEST_VOCABULARY = 16
-COLOURS = 3
+# The runtime's operators that take a padding mask as it is.
+PADDING_SLOTS = {("MultiHeadAttention", 4), ("EmbedLayerNormalization", 7)}
+ATTENTION = {"Attention", "MultiHeadAttention", "Softmax", GQA}
 
 
 @dataclass
@@ -79,10 +75,31 @@ class Input:
     """Indices and positions stay below it."""
     present: str | None = None
     """The output that a cache is fed from at the next step."""
+    thresholds: set[float] = field(default_factory=set)
+    """Where it meets a constant that it is compared with or clipped to."""
+    is_free: bool = False
+    """Whether it is an integer that may hold any value of its type."""
+    is_count: bool = False
+    """Whether it is held against a count of positions, as the lengths of rows are."""
+    is_flag: bool = False
+    """Whether it is a free integer that is taken for true or false."""
+    is_factor: bool = False
+    """Whether it is a few floats that scale a size."""
+    marks_padding: bool = False
+    """Whether an assumption says that it is 0 at padding and nowhere else."""
+    window: Field = field(default_factory=Field)
 
     @property
     def is_real(self) -> bool:
         return "float" in self.dtype.name
+
+    @property
+    def edges(self) -> list[float]:
+        """The thresholds that its values may be moved to, the largest first."""
+        if self.role not in (Role.OTHER, Role.INDICES, Role.POSITIONS) or self.dtype.kind in "bO":
+            return []
+        most = usage.HUGE if self.is_real else 2.0**52 if self.is_free else usage.LONGEST_MENTIONED
+        return sorted((x for x in self.thresholds if abs(x) < most), key=lambda x: (-abs(x), x))
 
     def axis(self, *meanings: Axis) -> int | None:
         return next((axis for axis, meaning in self.axes.items() if meaning in meanings), None)
@@ -97,42 +114,128 @@ def describe(model: Model, name: str) -> Input:
     dims = dims_of(value)
     # Without a declared rank, a vector is as good a guess as any.
     found = Input(name, dtype_of(value), (None,) if dims is None else dims, model.reads(name))
-    if is_padding_mask(model, found):
-        found.role, found.axes = Role.MASK, {0: Axis.BATCH, 1: Axis.TOTAL}
-    elif found.dtype.kind in "iu" and not any(use in PRESENT_OF_SLOT for use in slots(model, name)):
+    found.thresholds = usage.thresholds(model, name)
+    is_integer = found.dtype.kind in "iu"
+    if is_integer and not any(use in PRESENT_OF_SLOT for use in slots(model, name)):
         describe_integers(model, found)
     elif len(found.dims) >= 2:
         describe_activations(model, found)
-        if not isinstance(found.dims[1], int) and (channels := channels_of(model, found)):
-            found.dims = (found.dims[0], channels, *found.dims[2:])
+    if found.role is Role.OTHER:
+        describe_flags(model, found)
+    if found.role is Role.OTHER and len(found.dims) >= 2 and "Conv" in model.operators:
+        found.window = receptive_field(model, name)
+    if found.role is Role.OTHER and is_integer:
+        found.is_free = not usage.is_structural(model, name) and not shapes_scores(model, name)
+        found.is_flag = found.is_free and usage.is_used_as_flag(model, name)
+        found.is_count = len(found.dims) < 2 and any(
+            is_ordered(model, node, slot) and is_counted(model, node.input[1 - slot])
+            for node, slot in model.uses(name)
+        )
+    if found.role is Role.OTHER and found.is_real and len(found.dims) < 2:
+        is_few = all(isinstance(dim, int) and dim <= FEW for dim in found.dims)
+        found.is_factor = is_few and usage.sets_sizes(model, name)
+    if found.role is Role.MASK and is_integer:
+        found.is_free = is_only_tested(model, name)
     return found
 
 
-def channels_of(model: Model, found: Input) -> int | None:
-    """Exporters may leave them symbolic, though the first convolution takes only one number."""
-    for node, slot in model.uses(found.name):
-        if (node.op_type, slot) == ("Conv", 0) and (size := model.size_of(node.input[1], 1)):
-            return size * int(attribute(node, "group", 1))
-    return COLOURS if len(found.dims) == 4 and "pixel_values" in found.name else None
+def is_only_tested(model: Model, name: str) -> bool:
+    """Whether nothing matters of an integer but how it compares with a number."""
+
+    def is_test(node: onnx.NodeProto) -> bool:
+        to_flag = node.op_type == "Cast" and attribute(node, "to") == onnx.TensorProto.BOOL
+        return to_flag or node.op_type in (*usage.COMPARISONS, "Shape")
+
+    uses = model.reach(name, lambda node, slot: passes_on(node, slot) and not is_test(node))
+    return all(is_test(node) or passes_on(node, slot) for node, slot in uses)
 
 
 def slots(model: Model, name: str) -> list[tuple[str, int]]:
     return [(node.op_type, slot) for node, slot in model.readers.get(name, [])]
 
 
-def is_padding_mask(model: Model, found: Input) -> bool:
-    if len(found.dims) != 2 or SCORE_SLOTS.intersection(slots(model, found.name)):
-        return False
-    if re.search("encoder|cross|image|pixel|audio", found.name):
-        return False
-    reaches_scores = any(
-        (node.op_type, slot) in SCORE_SLOTS for node, slot in model.uses(found.name)
-    )
-    return "mask" in found.name.lower() or (reaches_scores and not found.is_real)
+def shapes_scores(model: Model, name: str) -> bool:
+    """Whether it bears on the weights of an attention other than through queries and keys."""
+
+    def follows(node: onnx.NodeProto, slot: int) -> bool:
+        return usage.is_before_weights(node, slot) and node.op_type not in ATTENTION
+
+    for node, slot in model.reach(name, follows):
+        use = (node.op_type, slot)
+        if use in SCORE_SLOTS or use in PADDING_SLOTS or use == (GQA, 5):
+            return True
+        if node.op_type == "Softmax" and not {"MatMul", "Einsum"}.isdisjoint(
+            reader.op_type for reader, _ in model.reach(node.output[0], follows)
+        ):
+            return True
+    return False
+
+
+def describe_flags(model: Model, found: Input) -> None:
+    is_boolean, uses = found.dtype.kind == "b", model.uses(found.name)
+    if is_boolean and all(dim == 1 for dim in found.dims):
+        return
+    is_direct = not SCORE_SLOTS.isdisjoint(slots(model, found.name))
+    if found.is_real:
+        # A float that is added to the scores, or held against a bound, may be any number.
+        is_flag = usage.is_used_as_flag(model, found.name) or any(
+            node.op_type == "Equal" and model.numbers(node.input[1 - slot]) in ([0], [1])
+            for node, slot in uses
+        )
+        if not is_flag:
+            return
+    elif not is_boolean and (
+        not found.thresholds <= {0, 1} or any(is_ordered(model, *use) for use in uses)
+    ):
+        return
+    if not shapes_scores(model, found.name):
+        return
+    if len(found.dims) == 2 and not is_direct:
+        found.role, found.axes = Role.MASK, {0: Axis.BATCH, 1: Axis.TOTAL}
+    elif len(found.dims) >= 2:
+        found.role = Role.FLAGS
+
+
+def is_ordered(model: Model, node: onnx.NodeProto, slot: int) -> bool:
+    """Whether the slot is compared with something computed, as lengths and segments are."""
+    return node.op_type in usage.COMPARISONS and not model.numbers(node.input[1 - slot])
+
+
+def is_counted(model: Model, name: str) -> bool:
+    while (node := model.makers.get(name)) and passes_on(node, 0):
+        name = node.input[0]
+    return node is not None and node.op_type == "Range"
+
+
+def is_angle(model: Model, name: str) -> bool:
+    """Whether its multiples go into a sine or a cosine."""
+
+    def follows(node: onnx.NodeProto, slot: int) -> bool:
+        scales = node.op_type in ("Concat", "Div", "Einsum", "MatMul", "Mul")
+        return scales or passes_on(node, slot)
+
+    return any(node.op_type in ("Cos", "Sin") for node, _ in model.reach(name, follows))
+
+
+def rotates(model: Model, rows: str) -> bool:
+    """Whether rows that were looked up multiply an activation, and are used for nothing else."""
+
+    def follows(node: onnx.NodeProto, slot: int) -> bool:
+        return passes_on(node, slot) or node.op_type == "Concat"
+
+    ends = [use for use in model.reach(rows, follows) if not follows(*use)]
+    kinds = {
+        (node.op_type == "RotaryEmbedding" and slot > 0)
+        or (node.op_type == "Mul" and model.origin(node.input[1 - slot]) not in model.constants)
+        for node, slot in ends
+        if node.op_type != "Shape"
+    }
+    return kinds == {True}
 
 
 def describe_integers(model: Model, found: Input) -> None:
-    roles, bounds = [], []
+    roles, bounds, rank = [], [usage.table_bound(model, found.name)], len(found.dims)
+    looks_up = False
     for node, slot in model.uses(found.name):
         is_contrib = node.domain == "com.microsoft"
         if (node.op_type, slot) in ROLE_OF_SLOT:
@@ -141,25 +244,26 @@ def describe_integers(model: Model, found: Input) -> None:
             roles.append(Role.POSITIONS)
             bounds.append(model.size_of(node.input[2], 0))
         elif node.op_type.startswith("Gather") and slot == 1:
-            bounds.append(model.size_of(node.input[0], attribute(node, "axis", 0)))
-            if any(op == "RotaryEmbedding" and at > 0 for op, at in slots(model, node.output[0])):
+            looks_up = True
+            if node.op_type == "GatherND":
+                bounds.append(model.size_of(node.input[0], 0))
+            if rotates(model, node.output[0]):
                 roles.append(Role.POSITIONS)
-    roles += [role for name, role in ROLE_OF_NAME.items() if re.search(name, found.name.lower())]
+    if rank >= 2 and is_angle(model, found.name):
+        roles.append(Role.POSITIONS)
     found.bound = min((bound for bound in bounds if bound), default=None)
-    if found.name.endswith("input_ids"):
-        found.bound = found.bound or SMALLEST_VOCABULARY
-    elif bounds or re.search("mask|_ids$", found.name):
-        found.bound = found.bound or 2
-        found.bound = None if roles and not any(bounds) else found.bound
+    if looks_up and not roles:
+        found.bound = found.bound or 2  # Of a table whose size is not known.
     found.role = roles[0] if roles else Role.INDICES if found.bound else Role.OTHER
 
-    rank = len(found.dims)
     if found.role is Role.POSITIONS and rank > 0:
         found.axes = {rank - 1: Axis.NEW} | ({rank - 2: Axis.BATCH} if rank > 1 else {})
-    elif found.role is Role.INDICES and rank == 2 and found.name.endswith("_ids"):
-        found.axes = {0: Axis.BATCH, 1: Axis.NEW}
     elif found.role in (Role.LAST_KEY, Role.ROW_LENGTH, Role.PAST_LENGTH) and rank > 0:
         found.axes = {0: Axis.BATCH}
+        found.dims = (
+            found.dims[0],
+            *(dim if isinstance(dim, int) else 1 for dim in found.dims[1:]),
+        )
 
 
 def describe_activations(model: Model, found: Input) -> None:
@@ -189,10 +293,35 @@ def describe_activations(model: Model, found: Input) -> None:
         elif use == ("TensorScatter", 1):
             found.axes = {0: Axis.BATCH, attribute(node, "axis", -2) % rank: Axis.NEW}
 
-    if "past" in found.name and not re.search("encoder|cross", found.name):
-        present = re.sub("past_key_values|past", "present", found.name)
-        growing = symbolic[-1] if symbolic else 2 if rank == 4 else None
-        make_cache(model, found, growing, Axis.PAST, present)
+    if rank >= 3 and not ATTENTION.isdisjoint(model.operators):
+        describe_joined_cache(model, found, symbolic)
+
+
+def describe_joined_cache(model: Model, found: Input, symbolic: list[int]) -> None:
+    """A cache that is spelled out comes first in a Concat, whose result is put out again."""
+    rank = len(found.dims)
+
+    def keeps(node: onnx.NodeProto, slot: int) -> bool:
+        unstacks = rank == 5 and node.op_type in ("Gather", "Split", "Squeeze", "Unsqueeze")
+        return slot == 0 and (unstacks or node.op_type in ("Cast", "Identity"))
+
+    def returns(node: onnx.NodeProto, slot: int) -> bool:
+        joins = rank == 5 and node.op_type == "Concat"
+        return joins or keeps(node, slot) or (node.op_type, slot) == ("Slice", 0)
+
+    for node, slot in model.reach(found.name, keeps):
+        if node.op_type == "Attention" and slot in (4, 5):
+            joined, axis = [*node.output, "", ""][slot - 3], rank - 2
+        elif (node.op_type, slot) == ("Concat", 0) and len(node.input) == 2:
+            joined, axis = node.output[0], attribute(node, "axis", 0)
+            axis = symbolic[-1] if rank == 5 and symbolic else axis % rank
+        else:
+            continue
+        later = [n.output[0] for n, at in model.reach(joined, returns) if returns(n, at)]
+        present = next((name for name in (joined, *later) if name in model.outputs), "")
+        if axis > 0 and (present or (rank, axis) == (4, 2)):
+            make_cache(model, found, axis, Axis.PAST, present)
+            return
 
 
 def make_cache(model: Model, found: Input, axis: int | None, meaning: Axis, present: str) -> None:

@@ -10,12 +10,15 @@ import onnx
 import onnxruntime as ort
 
 from onnx_graft._errors import UsageError
+from onnx_graft._verification import memory
 from onnx_graft._verification.model import Array, Arrays, Model
 from onnx_graft._verification.roles import dtype_of
 
 CPU = "CPUExecutionProvider"
 OTHER_NAMES = {"trt-rtx": "NvTensorRTRTXExecutionProvider"}
 MISSING_KERNEL = re.compile(r"NOT_IMPLEMENTED|is not a registered function|Unsupported model IR")
+NO_MEMORY = re.compile(r"bad_alloc|bad allocation|Failed to allocate|out of memory|MemoryError")
+PLAIN_TENSOR = re.compile(r"tensor\((float|float16|double|bool|u?int(8|16|32|64))\)")
 FATAL_ONLY = 4
 
 
@@ -24,6 +27,7 @@ class RefusedError(Exception):
 
     def __init__(self, cause: Exception) -> None:
         self.lacks_kernel = bool(MISSING_KERNEL.search(str(cause)))
+        self.lacks_memory = bool(NO_MEMORY.search(repr(cause)))
         # What is left is the operator and the complaint, without the runtime's source locations.
         noise = r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:|\S+\.(cc|h):\d+ "
         super().__init__(" ".join(re.sub(noise, "", str(cause)).split())[:400])
@@ -92,16 +96,24 @@ class Runtime:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = FATAL_ONLY
         options.enable_mem_reuse = False  # It trusts the names of sizes, which may be wrong.
+        # An arena would keep the memory of the largest run, and reserve twice as much.
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(model.folder.absolute())
         )
+        stored = {tensor.name for tensor in (proto or model.proto).graph.initializer}
+        self.held = {name: to_runtime(x) for name, x in model.held.items() if name in stored}
+        if self.held:
+            options.add_external_initializers(list(self.held), list(self.held.values()))
         is_file = not proto and model.path and model.path.suffix != ".onnxtxt"
-        source = str(model.path) if is_file else (proto or model.proto).SerializeToString()
         try:
-            self.session = ort.InferenceSession(source, options, [provider], enable_fallback=False)
+            with memory.loading(model.weight_bytes):
+                source = str(model.path) if is_file else (proto or model.proto).SerializeToString()
+                session = ort.InferenceSession(source, options, [provider], enable_fallback=False)
         except Exception as error:  # The runtime's errors share no narrower base class.
             raise RefusedError(error) from error
+        self.session = session
         if provider not in self.session.get_providers():
             raise RefusedError(RuntimeError(f"NOT_IMPLEMENTED: {provider} did not start"))
         self.names = [value.name for value in self.session.get_outputs()]
@@ -110,13 +122,19 @@ class Runtime:
             is_foreign(dtype_of(value)) for value in declared if value.type.tensor_type.elem_type
         )
 
+    def keep_plain_outputs(self) -> None:
+        outputs = self.session.get_outputs()
+        self.names = [value.name for value in outputs if PLAIN_TENSOR.fullmatch(value.type)]
+
     def run(self, feeds: Arrays) -> Arrays:
         try:
             if self.has_foreign_types:
                 values = {name: to_runtime(array) for name, array in feeds.items()}
-                results = list(map(from_runtime, self.session.run_with_ort_values(None, values)))
+                results = list(
+                    map(from_runtime, self.session.run_with_ort_values(self.names, values))
+                )
             else:
-                results = list(map(as_array, self.session.run(None, feeds)))
+                results = list(map(as_array, self.session.run(self.names, feeds)))
         except Exception as error:
             raise RefusedError(error) from error
         return dict(zip(self.names, results, strict=True))

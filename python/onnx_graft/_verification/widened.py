@@ -50,8 +50,7 @@ def widen(holder: onnx.GraphProto | onnx.FunctionProto) -> None:
 
 class Widened:
     def __init__(self, model: Model, provider: str) -> None:
-        proto = onnx.ModelProto()
-        proto.CopyFrom(model.proto)
+        proto = model.copy()
         for outer in (proto.graph, *proto.functions):
             # Inner graphs first, since widening one copies those inside it.
             for holder in reversed([outer, *subgraphs(outer.node)]):
