@@ -71,6 +71,7 @@
   X(remove_unused_gqa_cache_outputs) \
   X(packed_attention_to_loop_mha) \
   X(packed_attention_to_packed_mha) \
+  X(convert_precision) \
   X(remove_gidx_from_matmul_nbits) \
   X(reblock_matmul_nbits) \
   X(tie_word_embeddings) \

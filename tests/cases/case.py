@@ -11,7 +11,7 @@ from support import all_nodes
 
 CASES = sorted(Path(__file__).parent.glob("*/*.onnxtxt"))
 KEYS = {"why", "surgeons", "flags", "dims", "weights", "feeds", "declines", "remarks", "fails"}
-KEYS |= {"judge", "not_run", "once"}
+KEYS |= {"judge", "not_run", "once", "precision"}
 PADDING_MAY_DIFFER = {"padded-positions", "right-padding"}
 RESULT = "# result:\n"
 
@@ -54,6 +54,17 @@ def random_tensor(value, sizes, rng):
     if dtype.kind in "iub":
         return np.asarray(rng.integers(256 if dtype == np.uint8 else 2, size=shape), dtype)
     return np.asarray(rng.standard_normal(shape)).astype(dtype)
+
+
+def in_types_of(model, feeds):
+    """The feeds, for a model whose inputs may have been given other float types."""
+    types = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
+    return {
+        name: array.astype(np.float16 if types[name] == onnx.TensorProto.FLOAT16 else np.float32)
+        if types.get(name) in (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT)
+        else array
+        for name, array in feeds.items()
+    }
 
 
 def check_model(model, full):
@@ -101,6 +112,17 @@ class Case:
         if "--execution_provider" in flags:
             return flags
         return [*flags, "--surgeons", self.get("surgeons", self.path.parent.name)]
+
+    def feeds_of_result(self, result, feeds):
+        return in_types_of(result, feeds) if self.get("precision") else feeds
+
+    def at_precision(self, outputs):
+        """Float outputs in the type that the case says the model computes in, if it says so."""
+        dtype = self.get("precision")
+        return {
+            name: array.astype(dtype) if dtype and array.dtype.kind == "f" else array
+            for name, array in outputs.items()
+        }
 
     def model(self):
         model = onnx.parser.parse_model(self.source)

@@ -36,7 +36,8 @@ def compare_numbers(case, before, after, report):
             expected = dict(zip(judge.output_names, judge.run(None, feeds), strict=True))
         else:
             expected = as_promised(run(before, feeds), feeds, report)
-        actual = run(after, feeds)
+        actual = run(after, case.feeds_of_result(after, feeds))
+        expected, actual = case.at_precision(expected), case.at_precision(actual)
         if "interface" in case.get("remarks").split():
             common = [name for name in expected if name in actual]
             assert common, "no output is left to compare"

@@ -75,13 +75,14 @@ def check_variation(case, before, changes, folder):
     for feeds in case.feed_sets(before, after, skip_absent=True):
         want = as_promised(run(before, feeds), feeds, report)
         try:
-            got = run(after, feeds)
+            got = run(after, case.feeds_of_result(after, feeds))
         except (Fail, InvalidArgument):
             if unlisted:
                 continue
             raise
         if may_differ:
             continue
+        want, got = case.at_precision(want), case.at_precision(got)
         if "interface" in case.get("remarks").split():
             want = {name: array for name, array in want.items() if name in got}
             got = {name: got[name] for name in want}
