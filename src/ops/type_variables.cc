@@ -163,7 +163,8 @@ std::optional<std::vector<TypeVariable>> type_variables_of(const Node& node) {
   const onnx::OpSchema* schema =
       onnx::OpSchemaRegistry::Schema(node.op_type, static_cast<int>(version), domain);
   if (!schema) return spelled_variables(node);
-  return schema_variables(node, *schema);
+  // In the other domains, attributes have to be of the inputs' type, and kernels are few.
+  return domain.empty() ? schema_variables(node, *schema) : std::vector<TypeVariable>();
 }
 
 bool provider_computes(std::string_view provider, const Node& node, DType dtype) {

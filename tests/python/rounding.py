@@ -77,7 +77,7 @@ def widen_graph(graph, halves):
 
 
 def with_rounding(model):
-    """A float32 model that rounds wherever this one holds 16 bits, and the types of those values."""
+    """A float32 model that rounds wherever this one holds 16 bits, and those values' types."""
     model, halves = copy.deepcopy(model), {}
     widen_graph(model.graph, halves)
     return model, halves

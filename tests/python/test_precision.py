@@ -1,5 +1,7 @@
 """ConvertPrecision on whole models, run with the rounding of a 16-bit device."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -25,8 +27,22 @@ def convert(model, folder, options, *flags):
     return apply(model, folder, "--surgeons", f"ConvertPrecision({options})", *flags)
 
 
+def convert_for(provider, model, folder, to):
+    """This surgeon alone, for a provider, as an Olive workflow can ask for it."""
+    surgeries = [{"surgeon": "ConvertPrecision", "to": to}]
+    accelerator = {"execution_providers": [f"{provider}ExecutionProvider"]}
+    workflow = {
+        "passes": {"p": {"type": "GraphSurgeries", "surgeries": surgeries}},
+        "systems": {"s": {"accelerators": [accelerator]}},
+    }
+    (config := folder / "workflow.json").write_text(json.dumps(workflow))
+    return apply(model, folder, "--config", config)
+
+
 def error_of(want, got):
-    return max(np.abs(got[name] - array).max() / np.abs(array).max() for name, array in want.items())
+    return max(
+        np.abs(got[name] - array).max() / np.abs(array).max() for name, array in want.items()
+    )
 
 
 def types_of(values):
@@ -144,7 +160,7 @@ def test_names_decide_nothing(decoder, tmp_path):
 
 
 def test_a_provider_without_kernels_gets_the_weights_alone(decoder, tmp_path):
-    after, report = convert(decoder, tmp_path, "to=bf16", "--execution_provider", "cpu")
+    after, report = convert_for("CPU", decoder, tmp_path, "bf16")
     assert set(weight_types(after).values()) == {TensorProto.BFLOAT16}
     assert after.graph.input == decoder.graph.input
     assert any("only its weights" in warning for warning in report["warnings"])
@@ -154,7 +170,7 @@ def test_a_provider_without_kernels_gets_the_weights_alone(decoder, tmp_path):
 
 def test_cuda_gets_bfloat16_only_where_it_has_a_kernel(tmp_path):
     model = parse("g (float[B,8] x) => (float[B,8] y) { r = Relu(x) y = LogSoftmax(r) }")
-    _, report = convert(model, tmp_path, "to=bf16", "--execution_provider", "cuda")
+    _, report = convert_for("CUDA", model, tmp_path, "bf16")
     declines = [d for surgeon in report["surgeons"] for d in surgeon["declines"]]
     assert [(d["op"], d["code"]) for d in declines] == [("LogSoftmax", "no-kernel")]
 
@@ -214,8 +230,9 @@ def test_one_number_out_of_range_keeps_its_weight(to, number, place, tmp_path):
 
 def test_a_merged_decoder_gets_one_type_for_the_caches_of_both_branches(tmp_path):
     def attention(key, value, result):
-        return f"""t{result} = Transpose<perm = [0, 1, 3, 2]>({key}) s{result} = MatMul(x, t{result})
-          p{result} = Softmax(s{result}) {result} = MatMul(p{result}, {value})"""
+        return f"""t{result} = Transpose<perm = [0, 1, 3, 2]>({key})
+          s{result} = MatMul(x, t{result}) p{result} = Softmax(s{result})
+          {result} = MatMul(p{result}, {value})"""
 
     model = parse(
         f"""g (bool again, float[1,2,1,8] x, float[1,2,P,8] past, float[1,2,E,8] encoded)
@@ -238,7 +255,9 @@ def test_a_merged_decoder_gets_one_type_for_the_caches_of_both_branches(tmp_path
     assert len(nodes_of(after, "Cast")) == 2
     for again in (False, True):
         sizes = {"x": 1, "past": 3, "encoded": 5}
-        feeds = {n: RANDOM.standard_normal((1, 2, size, 8), np.float32) for n, size in sizes.items()}
+        feeds = {
+            n: RANDOM.standard_normal((1, 2, size, 8), np.float32) for n, size in sizes.items()
+        }
         feeds["again"] = np.array(again)
         assert error_of(run(model, feeds), run_with_rounding(after, feeds)) < MOST_ERROR["fp16"]
 
@@ -275,7 +294,7 @@ def one_test_of_each_operator():
     return chosen.values()
 
 
-def test_every_operator_stays_valid_and_loads(tmp_path):
+def test_every_operator_stays_valid_and_close(tmp_path):
     converted = 0
     for test in one_test_of_each_operator():
         model = onnx.ModelProto()
@@ -289,11 +308,14 @@ def test_every_operator_stays_valid_and_loads(tmp_path):
             want = run(model, {})
         except Exception:  # ONNX Runtime lacks some operators, and its errors share no base class.
             continue
-        after, _ = convert(model, tmp_path, "to=fp16")
+        after, _ = convert(model, tmp_path, "to=fp16,convert_io=none")
         onnx.checker.check_model(after, full_check=True)
-        got = run(after, {})
-        assert [(x.dtype, x.shape) for x in got.values()] == [
-            (x.dtype, x.shape) for x in want.values()
-        ], test.name
+        for name, got in run(after, {}).items():
+            assert (got.dtype, got.shape) == (want[name].dtype, want[name].shape), test.name
+            if got.dtype == np.float32:
+                largest = np.abs(want[name][np.isfinite(want[name])]).max(initial=0)
+                np.testing.assert_allclose(
+                    got, want[name], 0, MOST_ERROR["fp16"] * largest, err_msg=test.name
+                )
         converted += any(node.op_type == "Cast" for node in all_nodes(after))
     assert converted > 100

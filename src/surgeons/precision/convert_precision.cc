@@ -160,9 +160,11 @@ Surgeon convert_precision() {
                   {"keep_mixed", OptionType::boolean, "true",
                    "In a model that mostly computes in 16 bits, leaves what it has in float32."}},
       .declines = decline_codes(),
-      .run = [](Rewriter& rewriter) {
-        retype_model(rewriter, [&](Edit& edit) { return plan_conversion(rewriter, edit); });
-      }};
+      .run =
+          [](Rewriter& rewriter) {
+            retype_model(rewriter, [&](Edit& edit) { return plan_conversion(rewriter, edit); });
+          },
+      .traits = {.follows_accelerator = true}};
 }
 
 }  // namespace graft::surgeons
