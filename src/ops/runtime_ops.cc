@@ -105,7 +105,7 @@ bool provider_broadcasts_skip(std::string_view provider) {
 }
 
 bool provider_takes_attention_bias(std::string_view provider) {
-  return provider.empty() || provider == "cpu";
+  return provider.empty() || provider == "cpu" || provider == "webgpu";
 }
 
 }  // namespace graft

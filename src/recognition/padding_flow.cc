@@ -12,6 +12,7 @@
 #include "ir/walk.h"
 #include "ops/operators.h"
 #include "ops/runtime_ops.h"
+#include "recognition/padding_gate.h"
 
 namespace graft {
 namespace {
@@ -52,6 +53,7 @@ struct FlowFindings {
   /// Empty where the spread is harmless; else the reader that is not.
   std::map<std::pair<const Value*, std::string>, std::string> verdicts;
   MaskMeaning rests_on;
+  PaddingGates gates;
 };
 
 void add_trust(MaskMeaning& to, const MaskMeaning& from) {
@@ -130,6 +132,15 @@ class FlowStep {
   bool has_tokens_on(size_t axis) const {
     return has_rows_first() && is_whole_axis(from_.token) &&
            (from_.token.extent == 1 || from_.token.axis == axis);
+  }
+
+  // Null unless rows and tokens each have an axis to themselves.
+  std::optional<PaddingGates::Axes> whole_axes() const {
+    if (!is_whole_axis(from_.row) || !is_whole_axis(from_.token)) return std::nullopt;
+    const auto axis_of = [](const Coordinate& coordinate) {
+      return coordinate.extent == 1 ? std::nullopt : std::optional(coordinate.axis);
+    };
+    return PaddingGates::Axes{axis_of(from_.row), axis_of(from_.token)};
   }
 
  private:
@@ -367,10 +378,23 @@ class FlowProof {
   std::string follow(const Spread& from, std::vector<Spread>& reached) {
     for (const Use& use : from.value->uses()) {
       FlowStep step(analysis_, from, use, reached);
-      if (step.keeps_apart() || is_hidden_as_keys(step, from, use, reached)) continue;
+      if (is_blanked(step, use) || step.keeps_apart() ||
+          is_hidden_as_keys(step, from, use, reached))
+        continue;
       return is_sink(*use.node) ? text("the output {}", from.value) : to_string(*use.node);
     }
     return {};
+  }
+
+  bool is_blanked(const FlowStep& step, const Use& use) {
+    using enum PaddingGates::Verdict;
+    const std::optional<PaddingGates::Axes> axes = step.whole_axes();
+    const auto verdict =
+        axes ? findings_.gates.judge(analysis_, use, *axes, padding_, scores_) : open;
+    if (verdict != shut_if_one_column_for_each_key) return verdict == shut;
+    if (width_ == PaddingWidth::cut) return false;
+    findings_.rests_on.assumes_width |= width_ == PaddingWidth::at_least;
+    return true;
   }
 
   // The product with the values that follows a product of queries and keys.

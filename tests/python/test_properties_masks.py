@@ -41,6 +41,8 @@ OTHER_MASKS = {
     "global": ("bool", "near = Less(distance, two) g = Or(by_key, by_query) allowed = Or(g, near)"),
     "prefix": ("bool", "plain = Not(by_query) allowed = Or(by_key, plain)"),
 }
+OWN_FLAGS = "nonzero = Cast<to = 9>(own) real = Unsqueeze(nonzero, minus_one)"
+ADD_SUM = "m = ReduceSum(k, axis1) y = Add(in0, m)"
 READERS = {
     "none": "y = Identity(last)",
     "by token": "h = Softmax(last) y = Add(h, last)",
@@ -48,6 +50,9 @@ READERS = {
         then_branch = a () => (float[B,S,16] u) { u = Tanh(last) },
         else_branch = b () => (float[B,S,16] w) { w = Identity(last) }>""",
     "mean": "m = ReduceSum(last, axis1) y = Add(last, m)",
+    "masked mean": f"{OWN_FLAGS} k = Where(real, last, nought) {ADD_SUM}",
+    "weighted mean": f"{OWN_FLAGS} w = Cast<to = 1>(real) k = Mul(w, last) {ADD_SUM}",
+    "mean of padding": f"{OWN_FLAGS} k = Where(real, nought, last) {ADD_SUM}",
     "batch mean": "m = ReduceSum(last, axis0) y = Add(last, m)",
     "softmax": "y = Softmax<axis = 1>(last)",
     "running sum": "y = CumSum(last, one)",
@@ -205,7 +210,7 @@ def test_any_mask_and_any_reader(masks, random):
 
 @for_random_graphs
 def test_padding_that_nothing_mixes_is_fused(random):
-    reader = READERS[random.choice(["by token", "in a branch"])]
+    reader = READERS[random.choice(["by token", "in a branch", "masked mean", "weighted mean"])]
     before = decoder(random, *random.choice(list(PADDINGS.values())), reader)
     after = check_attention(random, before, random.choice(SURGEONS[1:]))
     assert len(nodes_of(after, "GroupQueryAttention")) == 2, onnx.printer.to_text(before)

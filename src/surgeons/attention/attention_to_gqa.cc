@@ -137,9 +137,12 @@ Outcome choose_form(Match& m, Edit& edit, const Attention& attention, bool by_le
   const bool is_infinite = mask.blind_score == -HUGE_VAL;
   // MultiHeadAttention's own triangle is finite.
   if (is_infinite && (attention.is_standard || !attention.scores.causal)) return Outcome::ok();
-  const bool is_mean = mask.blind_score && !is_infinite &&
-                       !(attention.is_standard &&
-                         *mask.blind_score <= -largest_finite(m.dtype(attention.query.value)));
+  // ONNX Runtime, which alone runs the result, takes the very lowest number for minus infinity.
+  const double lowest = -largest_finite(m.dtype(attention.query.value));
+  if (attention.is_standard && attention.blind_result == 0 && mask.weakest_hiding <= lowest)
+    return Outcome::ok();
+  const bool is_mean =
+      mask.blind_score && !is_infinite && !(attention.is_standard && *mask.blind_score <= lowest);
   form = PaddingForm::bias_and_mean;
   // Nothing else may read a cache that is to be updated in place, which is worth an assumption.
   // A mask that is cut to the cache's length has ruled that out already.
