@@ -1,11 +1,15 @@
 """What a user gains: latency on ONNX Runtime's CPU provider at its default optimisation level.
 
     latency.py FOLDER/smollm2.dynamo FOLDER/bert.optimum ...
+    latency.py --genai HuggingFaceTB/SmolLM2-135M-Instruct
 
 The folders come from export_checkpoints.py. Beside each export this writes the results of graft's
 cpu profile and of the peers, unless a peer's is there, and prints a Markdown table of speed-ups
 over the export: ratios of the medians of interleaved runs. A result that does not compute what
 the export does is not timed.
+
+With --genai, the models generate text in ONNX Runtime GenAI, and the speed-ups are over the
+packages that its model builder makes of the same checkpoint.
 """
 
 import argparse
@@ -151,10 +155,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("folders", nargs="*", type=Path)
     parser.add_argument("--work", type=Path, default=Path("out/latency"), help="for the results")
     parser.add_argument("--seconds", type=float, default=8, help="to spend on each row")
+    genai = parser.add_argument_group("in GenAI")
+    genai.add_argument("--genai", metavar="CHECKPOINT", help="a model id or a folder")
+    genai.add_argument("--precision", action="append", choices=("fp32", "int4"), help="or both")
+    genai.add_argument("--also", action="append", type=Path, help="another int4 package to time")
+    genai.add_argument("--one_core", action="store_true", help="take the CPU time of one thread")
     args = parser.parse_args()
+    if bool(args.folders) == bool(args.genai):
+        parser.error("give either folders or --genai")
+    if args.genai:
+        from latency_genai import report
+
+        results, precisions = args.work / Path(args.genai).name, args.precision or ("fp32", "int4")
+        report(args.genai, precisions, args.also or (), results, args.one_core)
+        return
     ort.set_default_logger_severity(4)
     print("| " + " | ".join(("Model", "Work", "Export", *COLUMNS)) + " |\n" + "|---" * 7 + "|")
     for folder in args.folders:

@@ -92,9 +92,9 @@ Outcome find_head(Analysis& analysis, const Value* output, Head& head) {
     }
     if (!node || !keeps_positions_apart(analysis, *node))
       return Outcome::declined(
-          "no-head", text("{} needs {}, which is not computed position by position from one "
-                          "product with a matrix",
-                          output, value));
+          "no-head",
+          text("{} is not computed position by position from one product with a matrix",
+               value == output ? text("{}", value) : text("{}, a part of {},", value, output)));
     tail.push_back(node);
     for (size_t slot = 0; slot < (node->is("CastLike") ? 1 : node->input_count()); ++slot) {
       const Value* operand = node->input(slot);
