@@ -2,7 +2,7 @@
 include(FetchContent)
 
 set(GRAFT_INSTALL_HINT
-    "apt-get install libprotobuf-dev protobuf-compiler libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev robin-map-dev libhwy-dev libmimalloc-dev libgtest-dev")
+    "apt-get install libprotobuf-dev protobuf-compiler libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev robin-map-dev libhwy-dev libeigen3-dev libmimalloc-dev libgtest-dev")
 
 function(graft_missing what)
   message(FATAL_ERROR "graft needs ${what}. On Debian or Ubuntu, run:\n  ${GRAFT_INSTALL_HINT}")
@@ -61,6 +61,12 @@ find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h)
 if(NOT HIGHWAY_INCLUDE_DIR)
   graft_fetch(highway google/highway 1.2.0 SOURCE_SUBDIR hwy)
   set(HIGHWAY_INCLUDE_DIR "${highway_SOURCE_DIR}")
+endif()
+
+find_path(EIGEN_INCLUDE_DIR Eigen/Cholesky PATH_SUFFIXES eigen3)
+if(NOT EIGEN_INCLUDE_DIR)
+  graft_fetch(eigen eigen-mirror/eigen 3.4.0 SOURCE_SUBDIR Eigen)
+  set(EIGEN_INCLUDE_DIR "${eigen_SOURCE_DIR}")
 endif()
 
 find_package(Threads REQUIRED)

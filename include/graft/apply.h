@@ -62,6 +62,18 @@ struct ApplyOptions {
   /// Files that no output may replace, such as those that rules were read from. The config and
   /// the feeds need not be listed.
   std::vector<std::string> protected_files = {};
+
+  /// "int4", "int8", "fp16", "bf16" or "fp32". Options of the surgeon behind it may follow, as in
+  /// "int4(block_size=64)". Empty leaves the precision as it is.
+  std::string precision = {};
+  /// For "int4" and "int8". Each of the last two implies the first.
+  bool calibrate = false;
+  /// The path of a text or .npz file.
+  std::string calibration_data = {};
+  /// Of each model with its weights, such as "104MB".
+  std::string max_size = {};
+  /// Told of work that takes minutes: the share of that task which is done. It may throw to cancel.
+  std::function<void(std::string_view task, double share)> task_progress = {};
 };
 
 /// Rewrites a model in memory. If it throws, the model may be partly rewritten.

@@ -47,6 +47,8 @@ class Observer {
 
   /// Called often, to give the chance to cancel.
   virtual void checkpoint() {}
+  /// Told of work that takes minutes, such as calibration: the share of that task which is done.
+  virtual void progress(std::string_view /*task*/, double /*share*/) {}
   /// Asks for a further pass, which reports as declines the sites that one operator spoils.
   virtual bool wants_near_misses() const { return false; }
 };

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -52,6 +54,23 @@ struct Example {
   std::vector<Step> after;
 };
 
+/// A weight that was rounded to fewer bits.
+struct RoundedWeight {
+  std::string name;
+  int64_t elements = 0;
+  int bits = 0;
+  int64_t block_size = 0;
+  uint64_t bytes_before = 0;
+  uint64_t bytes_after = 0;
+  /// The root mean square of the change, over that of the weight.
+  double error = 0;
+  /// The same for what the weight gives on the calibration data, if there was any.
+  std::optional<double> output_error = {};
+  /// Set for as long as `error` is not known, as it is found while the weight is written. `apply`
+  /// calls it, and returns the report without it.
+  std::function<double()> measure_error = {};
+};
+
 struct SurgeonReport {
   std::string name;
   size_t applied = 0;
@@ -60,6 +79,8 @@ struct SurgeonReport {
   /// Such as "clean-up" for a step that all profiles share; otherwise empty.
   std::string stage = {};
   std::vector<Example> examples = {};
+  /// In the order in which the model uses them.
+  std::vector<RoundedWeight> weights = {};
 };
 
 /// One comparison made to verify a model. A difference is not recorded but thrown.
@@ -90,6 +111,9 @@ struct ModelReport {
   std::vector<std::string> warnings;
   /// Empty unless verification was asked for.
   std::vector<Check> checks = {};
+  /// The size of all its tensors.
+  uint64_t weight_bytes_before = 0;
+  uint64_t weight_bytes_after = 0;
 };
 
 struct Report {

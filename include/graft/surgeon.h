@@ -60,6 +60,11 @@ class Rewriter {
   virtual void warn(std::string message) = 0;
   /// A value name that is not in use, and is now taken.
   virtual std::string unique_name(const std::string& hint) = 0;
+
+  /// Lists a weight in the report.
+  virtual void report_weight(const RoundedWeight& /*weight*/) {}
+  /// For work that takes minutes: the share of it that is done. It throws if the user cancels.
+  virtual void report_progress(std::string_view /*task*/, double /*share*/) {}
 };
 
 /// A named rewrite of a model.

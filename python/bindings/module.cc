@@ -15,6 +15,7 @@
 #include "package/overview.h"
 #include "pipeline/catalog.h"
 #include "pipeline/user_surgeons.h"
+#include "platform/interpreter.h"
 #include "report/render.h"
 
 namespace nb = nanobind;
@@ -55,7 +56,7 @@ std::unique_ptr<Model> load(const Source& source) {
 // A serialized model has no `output`. Without one, the result is returned serialized.
 nb::tuple apply_to(const Source& source, const std::optional<Path>& output, ApplyOptions options,
                    const std::optional<VerifyOptions>& checks, const std::vector<RuleText>& rules,
-                   nb::handle progress) {
+                   nb::handle progress, nb::handle task_progress) {
   UserSurgeons own;
   for (const auto& [rule_text, origin, check] : rules)
     own.add(parse_rules(rule_text, origin, condition_from(check)), origin);
@@ -68,6 +69,11 @@ nb::tuple apply_to(const Source& source, const std::optional<Path>& output, Appl
     if (progress.is_none()) return;
     const nb::gil_scoped_acquire gil;
     progress(done, total);
+  };
+  options.task_progress = [&](std::string_view task, double share) {
+    if (task_progress.is_none()) return;
+    const nb::gil_scoped_acquire gil;
+    task_progress(std::string(task), share);
   };
 
   const auto* path = std::get_if<Path>(&source);
@@ -162,6 +168,11 @@ void bind_options(nb::module_& module) {
       .def_rw("onnx_standard", &ApplyOptions::onnx_standard)
       .def_rw("fixed_dims", &ApplyOptions::fixed_dims)
       .def_rw("padding", &ApplyOptions::padding)
+      .def_rw("precision", &ApplyOptions::precision)
+      .def_rw("calibrate", &ApplyOptions::calibrate)
+      .def("set_calibration_data",
+           [](ApplyOptions& self, const Path& path) { self.calibration_data = path.string(); })
+      .def_rw("max_size", &ApplyOptions::max_size)
       .def_rw("exact", &ApplyOptions::exact)
       .def_rw("strict", &ApplyOptions::strict)
       .def_rw("dry_run", &ApplyOptions::dry_run)
@@ -183,7 +194,8 @@ void bind(nb::module_& module) {
   bind_constant(module);
   bind_options(module);
   module.def("apply", apply_to, "source"_a, "output"_a.none(), "options"_a, "checks"_a.none(),
-             "rules"_a, "progress"_a.none());
+             "rules"_a, "progress"_a.none(), "task_progress"_a.none());
+  module.def("set_host_python", [](const Path& path) { set_host_python(path.string()); });
   module.def("inspect", inspect, "source"_a, "other"_a.none());
   module.def("catalog", catalog);
   module.def("check_rules", [](const std::string& source, const std::string& origin) {

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 Feeds: TypeAlias = "StrPath | Mapping[str, ArrayLike]"
 
+if sys.executable:
+    _native.set_host_python(Path(sys.executable))
+
 
 @dataclass(frozen=True)
 class Result:
@@ -64,6 +67,10 @@ def apply(
     device: str | None = None,
     rules: StrPath | Rules | Sequence[StrPath | Rules] = (),
     components: str | Sequence[str] = (),
+    precision: str | None = None,
+    calibrate: bool = False,
+    calibration_data: "Feeds | None" = None,
+    max_size: int | str | None = None,
     onnx_standard: bool = False,
     fixed_dims: Mapping[str, int] | None = None,
     padding: str | None = None,
@@ -75,6 +82,7 @@ def apply(
     dry_run: bool = False,
     reuse_weights: bool = False,
     progress: Callable[[int, int], object] | None = None,
+    task_progress: Callable[[str, float], object] | None = None,
 ) -> Result:
     """Rewrite a model, as `graft apply` does. Other threads run meanwhile, and Ctrl-C stops it.
 
@@ -92,6 +100,12 @@ def apply(
         rules: Your own surgeons: rule files, or `Rules`. Given alone, they all run in order.
         components: The models of a package to work on. By default a profile goes to the
             decoder, and surgeons go to all.
+        precision: "int4", "int8", "fp16", "bf16" or "fp32". Options of the surgeon behind it may
+            follow, as in "int4(block_size=64)".
+        calibrate: Run the model, and round its weights so that errors cancel.
+        calibration_data: A text file, an .npz file or a mapping to calibrate on. By default the
+            model writes its own text.
+        max_size: Calibrate, and make the best model of at most so many bytes, such as "104MB".
         onnx_standard: Lower the model to standard ONNX operators.
         fixed_dims: Sizes for named dimensions.
         padding: Where batches may have padding: "any", "right" or "none".
@@ -104,6 +118,7 @@ def apply(
         dry_run: Do everything but keep the model.
         reuse_weights: Leave unchanged weights in the input's data file.
         progress: Called with the bytes written and their total. It may raise to cancel.
+        task_progress: Called during calibration with a task and the share of it that is done.
 
     Raises:
         UsageError: A name, an option or a rule is wrong.
@@ -121,6 +136,9 @@ def apply(
     options.execution_provider = execution_provider or ""
     options.device = device or ""
     options.components = [components] if isinstance(components, str) else components
+    options.precision = precision or ""
+    options.calibrate = calibrate
+    options.max_size = "" if max_size is None else str(max_size)
     options.onnx_standard = onnx_standard
     options.fixed_dims = dict(fixed_dims or {})
     options.padding = padding or ""
@@ -153,12 +171,16 @@ def apply(
         if checks is not None:
             for number, inputs in enumerate(given, 1):
                 checks.add_feeds(_feeds_file(inputs, f"feeds {number}.npz", cleanup))
+        if calibration_data is not None:
+            options.set_calibration_data(_feeds_file(calibration_data, "calibration.npz", cleanup))
         if isinstance(source, bytes) and path is not None:
             # The route from file to file is the one that knows how a config wants weights stored.
             copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
             copy.write_bytes(source)
             source = copy
-        stored, summary, serialized = _native.apply(source, path, options, checks, own, progress)
+        stored, summary, serialized = _native.apply(
+            source, path, options, checks, own, progress, task_progress
+        )
 
     report = json.loads(stored)
     if path is None or dry_run:

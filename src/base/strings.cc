@@ -5,8 +5,11 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
+#include <cmath>
 #include <numeric>
 
+#include "graft/error.h"
 #include "graft/format.h"
 
 namespace graft {
@@ -106,6 +109,34 @@ std::string format_bytes(uint64_t count) {
 
 std::string to_string(const std::vector<int64_t>& numbers) {
   return fmt::format("[{}]", fmt::join(numbers, ","));
+}
+
+uint64_t parse_bytes(std::string_view size) {
+  constexpr std::pair<std::string_view, double> kUnits[] = {
+      {"", 1},      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},
+      {"tb", 1e12}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  const std::string_view whole = trimmed(size);
+  double number = 0;
+  const char* end = std::from_chars(whole.data(), whole.data() + whole.size(), number).ptr;
+  const std::string unit = lowercase(trimmed({end, whole.data() + whole.size()}));
+  for (const auto& [name, bytes] : kUnits)
+    if (name == unit && number * bytes >= 1 && number * bytes < 0x1p62)
+      return static_cast<uint64_t>(std::llround(number * bytes));
+  throw UsageError(text("{} is not a size", quote(size)), "write one such as 104MB or 1.5GiB");
+}
+
+bool matches_wildcards(std::string_view pattern, std::string_view name) {
+  size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return pattern == name;
+  if (!name.starts_with(pattern.substr(0, star))) return false;
+  for (name.remove_prefix(star);;) {
+    pattern.remove_prefix(star + 1);
+    star = pattern.find('*');
+    if (star == std::string_view::npos) return name.ends_with(pattern);
+    const size_t found = name.find(pattern.substr(0, star));
+    if (found == std::string_view::npos) return false;
+    name.remove_prefix(found + star);
+  }
 }
 
 }  // namespace graft

@@ -23,5 +23,10 @@ std::string printable(std::string_view text);
 
 /// Such as "2.47 GB".
 std::string format_bytes(uint64_t count);
+/// Reads a size such as "104MB", "1.5 GiB" or "2048". Throws `UsageError`.
+uint64_t parse_bytes(std::string_view size);
+
+/// Whether `name` is `pattern`, in which each `*` stands for any text.
+bool matches_wildcards(std::string_view pattern, std::string_view name);
 
 }  // namespace graft

@@ -4,6 +4,7 @@
 #include "cli/arguments.h"
 #include "cli/progress_bar.h"
 #include "cli/reporting.h"
+#include "cli/task_line.h"
 #include "cli/user_rules.h"
 #include "graft/apply.h"
 #include "graft/error.h"
@@ -43,6 +44,15 @@ class Apply final : public Command {
     arguments.option("--execution_provider", options_.execution_provider,
                      "Run this provider's profile; see graft list");
     arguments.option("--device", options_.device, "cpu, gpu or npu, if the provider has several");
+    arguments.option(
+        "--precision", options_.precision,
+        "int4, int8, fp16, bf16 or fp32; options may follow, as in 'int4(block_size=64)'");
+    arguments.flag("--calibrate", options_.calibrate,
+                   "Run the model, and round its weights so that errors cancel");
+    arguments.option("--calibration_data", options_.calibration_data,
+                     "Calibrate on this text or .npz file, and not on text that the model writes");
+    arguments.option("--max_size", options_.max_size,
+                     "Calibrate, and make the best model of at most this size, such as 104MB");
     arguments.option("--components", components_,
                      "The models of a package to work on, such as 'decoder,vision_encoder'");
     arguments.flag("--onnx_standard", options_.onnx_standard,
@@ -68,6 +78,8 @@ class Apply final : public Command {
     rules_.add_to(options_);
     ProgressBar bar;
     options_.write.progress = [&](uint64_t done, uint64_t total) { bar.update(done, total); };
+    TaskLine line;
+    options_.task_progress = [&](std::string_view task, double share) { line.update(task, share); };
     return reporting_.run(input_, output_, options_);
   }
 

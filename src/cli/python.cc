@@ -1,8 +1,8 @@
 #include "cli/python.h"
 
 #include "platform/file_system.h"
+#include "platform/interpreter.h"
 #include "platform/process.h"
-#include "verify/comparer.h"
 
 namespace graft::cli {
 

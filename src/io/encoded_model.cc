@@ -98,6 +98,13 @@ EncodedModel::EncodedModel(const Model& model, const std::filesystem::path& path
               "lower size_threshold");
 }
 
+uint64_t size_on_disk(const Model& model) {
+  const EncodedModel encoded(model, "model.onnx", {});
+  uint64_t size = encoded.message().size();
+  for (const DataLayout::DataFile& file : encoded.data_files()) size += file.contents.size();
+  return size;
+}
+
 std::string serialize_model(const Model& model) {
   const auto check = [](uint64_t size) {
     if (size > wire::kLargestMessage)

@@ -37,4 +37,7 @@ class EncodedModel {
   std::vector<std::string> warnings_;
 };
 
+/// Of the files that `write_model` makes with its default options.
+uint64_t size_on_disk(const Model& model);
+
 }  // namespace graft

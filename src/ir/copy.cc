@@ -81,4 +81,40 @@ void NodeCopier::copy_attribute(const Attribute& attribute, Node& holder) {
       {attribute.name, std::move(value), source->reference, source->carried});
 }
 
+NodeCopier faithful_copier() {
+  return NodeCopier(
+      {.on_value =
+           [](const Value& original, Value& copy) {
+             copy.name = original.name;
+             copy.declared = original.declared;
+             copy.listed_at = original.listed_at;
+           },
+       .on_node = [](const Node& original, Node& copy) { copy.name = original.name; }});
+}
+
+std::unique_ptr<Model> copy_without_graph(const Model& model) {
+  auto copy = std::make_unique<Model>();
+  copy->ir_version = model.ir_version;
+  copy->opsets = model.opsets;
+  copy->metadata = model.metadata;
+  copy->carried = model.carried;
+  copy->data_files = model.data_files;
+  for (const auto& original : model.functions) {
+    Function& function = *copy->functions.emplace_back(std::make_unique<Function>(*original));
+    function.body = copy->make_graph(function.opsets, nullptr);
+    faithful_copier().copy_graph(*original->body, *function.body);
+  }
+  return copy;
+}
+
+std::unique_ptr<Model> copy_of(const Model& model) {
+  std::unique_ptr<Model> copy = copy_without_graph(model);
+  NodeCopier copier = faithful_copier();
+  copier.copy_graph(model.graph(), copy->graph());
+  for (const Value* input : model.graph().inputs())
+    copier.copy_of(input)->declared = input->declared;
+  copy->graph().output_declarations = model.graph().output_declarations;
+  return copy;
+}
+
 }  // namespace graft

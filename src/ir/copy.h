@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <unordered_map>
 
@@ -44,5 +45,13 @@ class NodeCopier {
   Hooks hooks_;
   std::unordered_map<const Value*, Value*> copies_;
 };
+
+/// A copier whose copies have the names and declarations of their originals.
+NodeCopier faithful_copier();
+
+/// A model with the versions, functions and metadata of `model`, and an empty graph.
+std::unique_ptr<Model> copy_without_graph(const Model& model);
+/// The tensors are shared.
+std::unique_ptr<Model> copy_of(const Model& model);
 
 }  // namespace graft

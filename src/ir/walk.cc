@@ -188,6 +188,17 @@ void sort_topologically(Graph& graph) {
   }
 }
 
+uint64_t weight_bytes(const Model& model) {
+  uint64_t bytes = 0;
+  for (const Graph* graph : all_graphs(model)) {
+    for (const Value* value : graph->initializers())
+      bytes += value->initializer() ? value->initializer()->byte_size() : 0;
+    for (const Node* node : graph->nodes())
+      if (const auto* tensor = node->find<Tensor>("value")) bytes += tensor->byte_size();
+  }
+  return bytes;
+}
+
 std::map<std::string, size_t> count_operators(const Model& model) {
   const auto hash = [](OpId op) { return std::hash<std::string_view>()(op.type); };
   std::unordered_map<OpId, size_t, decltype(hash)> by_id;

@@ -37,6 +37,9 @@ size_t erase_unused(std::vector<Value*> values);
 /// Restores topological order, moving as little as it can. Throws on a cycle.
 void sort_topologically(Graph& graph);
 
+/// The size of its initializers and of its `Constant` nodes' tensors.
+uint64_t weight_bytes(const Model& model);
+
 /// How many nodes of each operator the model has, nested graphs and functions included.
 std::map<std::string, size_t> count_operators(const Model& model);
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <map>
-#include <tuple>
+#include <utility>
 
 #include "base/strings.h"
 #include "graft/verify.h"
@@ -24,12 +24,21 @@ Report report_for(const Plan& plan) {
   return report;
 }
 
+// After the write this costs nothing. Without one, it reads the weights.
+void measure_errors(Report& report) {
+  for (ModelReport& model : report.models)
+    for (SurgeonReport& surgeon : model.surgeons)
+      for (RoundedWeight& weight : surgeon.weights)
+        if (weight.measure_error) weight.error = std::exchange(weight.measure_error, {})();
+}
+
 using Jobs = std::vector<std::unique_ptr<Job>>;
 
 // What the run reads besides models.
 std::vector<fs::path> side_inputs(const Plan& plan, const ApplyOptions& options) {
   std::vector<fs::path> files(options.protected_files.begin(), options.protected_files.end());
   if (!options.config.empty()) files.emplace_back(options.config);
+  if (!options.calibration_data.empty()) files.emplace_back(options.calibration_data);
   if (plan.verify) files.insert(files.end(), plan.verify->feeds.begin(), plan.verify->feeds.end());
   return files;
 }
@@ -92,6 +101,7 @@ Report run_jobs(const Plan& plan, const ApplyOptions& options, const RunHooks& h
   for (const auto& job : jobs) job->rewrite(report);
   if (!options.dry_run)
     for (const auto& job : jobs) job->write(report);
+  measure_errors(report);
   check_files(side, jobs, hooks);
   if (hooks.before_publishing) hooks.before_publishing(report);
   if (options.dry_run) return report;
@@ -106,6 +116,7 @@ Report run_in_memory(const Plan& plan, Model& model, const ApplyOptions& options
   StepRunner runner(plan, options);
   report.models.push_back(runner.run(model, "", groups_for_lone_model(plan.outputs[0])).report);
   runner.finish();
+  measure_errors(report);
   return report;
 }
 
@@ -121,22 +132,12 @@ Report run_on_disk(const Plan& plan, const ApplyOptions& options, const RunHooks
   }
 }
 
-Plan with_verification(Plan plan, const ApplyOptions& options, VerifyOptions checks) {
-  if (checks.execution_provider.empty()) checks.execution_provider = options.execution_provider;
-  // A missing file is to show before the work.
-  for (const std::string& feeds : checks.feeds) std::ignore = File(feeds);
-  plan.verify = std::move(checks);
-  return plan;
-}
-
 }  // namespace
 
 Report apply_on_disk(const std::string& input, const std::string& output,
                      const ApplyOptions& options, const std::optional<VerifyOptions>& checks,
                      const RunHooks& hooks) {
-  Plan plan = make_plan(options, input, output);
-  if (checks) plan = with_verification(std::move(plan), options, *checks);
-  return run_on_disk(plan, options, hooks);
+  return run_on_disk(make_plan(options, input, output, checks), options, hooks);
 }
 
 Report apply(Model& model, const ApplyOptions& options) {
@@ -148,8 +149,7 @@ Report apply(const std::string& input, const std::string& output, const ApplyOpt
 }
 
 Report apply_verified(Model& model, const ApplyOptions& options, const VerifyOptions& checks) {
-  const Plan plan = with_verification(make_plan(options, std::nullopt, ""), options, checks);
-  return run_in_memory(plan, model, options);
+  return run_in_memory(make_plan(options, std::nullopt, "", checks), model, options);
 }
 
 Report apply_verified(const std::string& input, const std::string& output,

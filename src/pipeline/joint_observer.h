@@ -9,7 +9,7 @@
 namespace graft {
 
 /// The engine's one observer, which stands for the verifier, the caller's observer and the
-/// caller's `explain` and `checkpoint`.
+/// caller's `explain`, `checkpoint` and `task_progress`.
 class JointObserver final : public Observer {
  public:
   /// `verifier` may be null. It comes first, so that the caller's observer sees its checks.
@@ -30,6 +30,10 @@ class JointObserver final : public Observer {
   void checkpoint() override {
     if (options_.checkpoint) options_.checkpoint();
     for (Observer* observer : observers_) observer->checkpoint();
+  }
+  void progress(std::string_view task, double share) override {
+    if (options_.task_progress) options_.task_progress(task, share);
+    for (Observer* observer : observers_) observer->progress(task, share);
   }
   bool wants_near_misses() const override {
     return options_.explain || std::ranges::any_of(observers_, &Observer::wants_near_misses);

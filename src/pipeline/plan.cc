@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "base/strings.h"
 #include "olive/surgeons.h"
@@ -35,6 +36,12 @@ void check_combination(const ApplyOptions& options) {
   if (!options.fixed_dims.empty()) fixing_step(options, options.fixed_dims);
 }
 
+void complete(VerifyOptions& checks, const ApplyOptions& options) {
+  if (checks.execution_provider.empty()) checks.execution_provider = options.execution_provider;
+  // A missing file is to show before the work.
+  for (const std::string& feeds : checks.feeds) std::ignore = File(feeds);
+}
+
 // The caller's padding yields to one that the user gave the surgeon, but not to a profile's.
 Step padded_step(SurgeonRequest request, const ApplyOptions& options, bool is_users) {
   const Surgeon& surgeon = find_surgeon(registry_of(options), request.name);
@@ -56,15 +63,35 @@ void add_stage(StepGroup& group, const Stage& stage, const ApplyOptions& options
   }
 }
 
+// The step that does what was asked for is the one that is given the precision's bits or type.
+void add_precision(StepGroup& group, const ApplyOptions& options, const Plan& plan) {
+  const std::vector<std::string> no_feeds;
+  const std::vector<SurgeonRequest> requests =
+      requests_for_precision(options, plan.target, plan.verify ? plan.verify->feeds : no_feeds);
+  for (const SurgeonRequest& request : requests) {
+    Step& step =
+        group.steps.emplace_back(step_of(registry_of(options).find(request.name), request.options));
+    if (plan.target) step.provider = plan.target->provider;
+    if (requests.size() == 1 || request.options.contains("bits")) continue;
+    step.origin = Step::Origin::stage;
+    step.stage = "precision";
+  }
+}
+
 StepGroup group_of_flags(const ApplyOptions& options, Plan& plan) {
   StepGroup group{.components = options.components, .decoder_only = plan.target != nullptr};
   for (const SurgeonRequest& request : options.surgeons)
     group.steps.push_back(padded_step(request, options, true));
-  if (!plan.target) return group;
-  if (!options.onnx_standard) {
-    for (const Stage& stage : stages_of(*plan.target))
+  const bool has_profile = plan.target && !plan.target->surgeons.empty();
+  if (has_profile && !options.onnx_standard) {
+    for (const Stage& stage : stages_of(*plan.target)) {
+      if (stage.name.empty()) add_precision(group, options, plan);
       add_stage(group, stage, options, plan.target->provider);
-  } else if (!plan.target->surgeons.empty()) {
+    }
+    return group;
+  }
+  add_precision(group, options, plan);
+  if (has_profile) {
     plan.warnings.push_back(
         text("the fusions of the {} profile are skipped, as --onnx_standard would undo them; "
              "its runtime settings are kept",
@@ -150,9 +177,11 @@ Step fixing_step(const ApplyOptions& options, const std::map<std::string, int64_
 }
 
 Plan make_plan(const ApplyOptions& options, const std::optional<fs::path>& input,
-               const fs::path& output) {
+               const fs::path& output, std::optional<VerifyOptions> checks) {
   check_combination(options);
   Plan plan;
+  plan.verify = std::move(checks);
+  if (plan.verify) complete(*plan.verify, options);
   plan.input = input.value_or("");
   if (!options.execution_provider.empty())
     plan.target = &find_target(options.execution_provider, options.device);
@@ -160,6 +189,10 @@ Plan make_plan(const ApplyOptions& options, const std::optional<fs::path>& input
     plan.outputs.push_back({output, {group_of_flags(options, plan)}});
   } else {
     add_config(options, !input || !input->empty(), output, plan);
+    StepGroup precision{.components = options.components};
+    add_precision(precision, options, plan);
+    for (Plan::Output& each : plan.outputs)
+      if (!precision.steps.empty()) each.groups.push_back(precision);
   }
   if (options.onnx_standard)
     for (Plan::Output& each : plan.outputs)

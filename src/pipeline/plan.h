@@ -66,7 +66,7 @@ struct Plan {
 /// `input` and `output` may be empty, and then come from a workflow; without an `input` at all the
 /// model is in memory. Throws `UsageError`.
 Plan make_plan(const ApplyOptions& options, const std::optional<std::filesystem::path>& input,
-               const std::filesystem::path& output);
+               const std::filesystem::path& output, std::optional<VerifyOptions> checks = {});
 
 const Registry& registry_of(const ApplyOptions& options);
 

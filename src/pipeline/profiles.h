@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "graft/apply.h"
 #include "graft/node.h"
 #include "graft/options.h"
 
@@ -45,6 +46,12 @@ inline constexpr Stage kOlivePassEnd = {"remove_duplicate_initializers", "Dedupl
 
 /// What `--fixed_param_dict` runs.
 SurgeonRequest request_to_fix(const std::map<std::string, int64_t>& sizes);
+
+/// What `--precision` and the flags that go with it run, between the raising and the target's own
+/// list. `target` may be null, and `feeds` are those of `--feeds`. Throws `UsageError`.
+std::vector<SurgeonRequest> requests_for_precision(const ApplyOptions& options,
+                                                   const Target* target,
+                                                   const std::vector<std::string>& feeds);
 
 /// Names are in any letter case. Throws `UsageError` with the valid choices.
 const Target& find_target(std::string_view provider, std::string_view device);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
+#include "io/encoded_model.h"
 #include "ir/walk.h"
 #include "pipeline/checker_watch.h"
 #include "pipeline/joint_observer.h"
@@ -27,6 +29,15 @@ std::string advice_to_add(Trait trait, const Registry& registry) {
   for (const Surgeon& surgeon : registry.all())
     if (surgeon.traits.*trait) return text("add the surgeon {}", surgeon.name);
   return {};
+}
+
+// The quantiser keeps to the limit, but surgeons that run after it may add to the model.
+void require_size(const Model& model, const ModelReport& report, uint64_t limit) {
+  const auto rounds = [](const SurgeonReport& surgeon) { return !surgeon.weights.empty(); };
+  if (std::ranges::none_of(report.surgeons, rounds)) return;
+  if (const uint64_t size = size_on_disk(model); size > limit)
+    throw Error(text("the model came to {} bytes more than --max_size allows", size - limit),
+                "lower --max_size by that much");
 }
 
 }  // namespace
@@ -66,6 +77,7 @@ StepRunner::Result StepRunner::run(Model& model, const std::string& component,
   ModelReport& report = result.report;
   report.component = component;
   report.operators_before = count_operators(model);
+  report.weight_bytes_before = weight_bytes(model);
   const CheckerWatch checker(model, report.operators_before);
   observer.before_surgery(model);
   run_on_engine(steps, model, observer, result);
@@ -73,6 +85,8 @@ StepRunner::Result StepRunner::run(Model& model, const std::string& component,
     strictness_.count(*steps[i], report.surgeons[i]);
   record_assumptions(model, report.surgeons);
   report.operators_after = count_operators(model);
+  report.weight_bytes_after = weight_bytes(model);
+  if (!options_.max_size.empty()) require_size(model, report, parse_bytes(options_.max_size));
   if (std::ranges::count(steps, Step::Origin::profile, &Step::origin) > 0)
     warn_of_shortfalls(*plan_.target, registry_of(options_), model, report);
   if (result.changed) checker.warn_if_refused(model, report);

@@ -27,6 +27,7 @@ void merge(SurgeonReport& known, const SurgeonReport& later) {
   known.applied += later.applied;
   known.declines = later.declines;
   if (later.stage.empty()) known.stage.clear();
+  std::ranges::copy(later.weights, std::back_inserter(known.weights));
   if (known.examples.empty()) known.examples = later.examples;
   for (const Remark& remark : later.remarks) {
     const auto same = std::ranges::find(known.remarks, remark.message, &Remark::message);

@@ -6,6 +6,7 @@
 #include "report/drawing.h"
 #include "report/page_style.h"
 #include "report/render.h"
+#include "report/rounding.h"
 
 namespace graft {
 namespace {
@@ -224,11 +225,11 @@ Markup examples(const Surgeons& surgeons) {
 
 Markup model_part(const ModelReport& model) {
   const Surgeons surgeons = merged_surgeons(model);
-  return html(R"({}{}<div class="pair">{}{}</div>{}{}{}{}{})",
+  return html(R"({}{}<div class="pair">{}{}</div>{}{}{}{}{}{})",
               model.component.empty() ? Markup() : html("<h2>{}</h2>", model.component),
               figures(model, surgeons), operator_chart(model), surgeon_table(surgeons),
-              warning_table(model.warnings), remark_table(surgeons), check_table(model),
-              decline_table(surgeons), examples(surgeons));
+              rounding_section(model), warning_table(model.warnings), remark_table(surgeons),
+              check_table(model), decline_table(surgeons), examples(surgeons));
 }
 
 }  // namespace

@@ -76,6 +76,10 @@ svg .detail { fill: var(--soft); font-size: 10px; }
 .value text { fill: var(--soft); }
 .step rect { fill: var(--old-fill); stroke: var(--old); }
 .after .step rect { fill: var(--new-fill); stroke: var(--new); }
+.errors rect { fill: var(--new); }
+.errors .eight { fill: var(--info); }
+.errors text { fill: var(--soft); font-size: 10px; text-anchor: end; }
+.key.eight { background: var(--info); }
 )css";
 
 }  // namespace graft

@@ -4,6 +4,7 @@
 #include "graft/text.h"
 #include "report/digest.h"
 #include "report/render.h"
+#include "report/rounding.h"
 
 namespace graft {
 namespace {
@@ -44,6 +45,7 @@ std::string surgeon_lines(const ModelReport& model, bool explain) {
                   decline_counts(surgeon.declines));
     for (const Remark& remark : surgeon.remarks)
       lines += text("    {}: {}\n", kind_of(remark), printable(remark.message));
+    lines += rounding_lines(surgeon.weights);
     if (explain) lines += explanation_of(surgeon.declines);
   }
   return lines;
@@ -85,6 +87,9 @@ std::string summary_of(const Report& report, bool explain) {
     lines += surgeon_lines(model, explain);
     lines +=
         text("  nodes: {} -> {}\n", total(model.operators_before), total(model.operators_after));
+    if (changes_precision(model))
+      lines += text("  weights: {} -> {}\n", format_bytes(model.weight_bytes_before),
+                    format_bytes(model.weight_bytes_after));
     lines += verification_lines(model);
   }
   if (!report.files_written.empty())

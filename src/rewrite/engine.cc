@@ -164,6 +164,12 @@ void Engine::remark(Remark remark) {
   }
 }
 
+void Engine::report_progress(std::string_view task, double share) {
+  if (!settings_.observer) return;
+  settings_.observer->checkpoint();
+  settings_.observer->progress(task, share);
+}
+
 void Engine::warn(std::string message) {
   warnings_.push_back(text("{}: {}", report_.name, message));
 }

@@ -53,6 +53,8 @@ class Engine final : public Rewriter {
   void remark(Remark remark) override;
   void warn(std::string message) override;
   std::string unique_name(const std::string& hint) override { return names().for_value(hint); }
+  void report_weight(const RoundedWeight& weight) override { report_.weights.push_back(weight); }
+  void report_progress(std::string_view task, double share) override;
 
   [[noreturn]] void refuse_inexact(const Remark& remark) const;
   /// After a change that does not keep what values mean.

@@ -27,6 +27,17 @@ Json json_of(const Check& check) {
           {"message", check.message}};
 }
 
+Json json_of(const RoundedWeight& weight) {
+  return {{"name", weight.name},
+          {"elements", weight.elements},
+          {"bits", weight.bits},
+          {"block_size", weight.block_size},
+          {"bytes_before", weight.bytes_before},
+          {"bytes_after", weight.bytes_after},
+          {"error", weight.measure_error ? weight.measure_error() : weight.error},
+          {"output_error", weight.output_error ? Json(*weight.output_error) : Json()}};
+}
+
 Json json_of(const SurgeonReport& surgeon) {
   Json examples = Json::array();
   for (const auto& [site, before, after] : surgeon.examples)
@@ -40,8 +51,10 @@ Json json_of(const SurgeonReport& surgeon) {
                        {"code", code},
                        {"message", message},
                        {"sites", sites}});
-  return {{"name", surgeon.name}, {"applied", surgeon.applied}, {"declines", declines},
-          {"remarks", remarks},   {"stage", surgeon.stage},     {"examples", examples}};
+  Json entry = {{"name", surgeon.name}, {"applied", surgeon.applied}, {"declines", declines},
+                {"remarks", remarks},   {"stage", surgeon.stage},     {"examples", examples}};
+  for (const RoundedWeight& weight : surgeon.weights) entry["weights"].push_back(json_of(weight));
+  return entry;
 }
 
 Json json_of(const ModelReport& model) {
@@ -53,6 +66,8 @@ Json json_of(const ModelReport& model) {
           {"surgeons", surgeons},
           {"operators_before", model.operators_before},
           {"operators_after", model.operators_after},
+          {"weight_bytes_before", model.weight_bytes_before},
+          {"weight_bytes_after", model.weight_bytes_after},
           {"checks", checks},
           {"warnings", model.warnings}};
 }

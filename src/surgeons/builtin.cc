@@ -72,6 +72,7 @@
   X(packed_attention_to_loop_mha) \
   X(packed_attention_to_packed_mha) \
   X(convert_precision) \
+  X(quantize_weights) \
   X(remove_gidx_from_matmul_nbits) \
   X(reblock_matmul_nbits) \
   X(tie_word_embeddings) \

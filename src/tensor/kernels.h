@@ -36,6 +36,19 @@ class Kernels {
     loops_.quantize(in, run, runs, scales, range, out);
   }
 
+  /// How far each run reaches below and above zero. One of the two is not finite if any of its
+  /// numbers is not. Here and below, `run` is a multiple of 16.
+  void reaches(const float* in, size_t run, size_t runs, float* below, float* above) const {
+    loops_.reaches(in, run, runs, below, above);
+  }
+
+  /// Gives each finite number the nearest code of its run's grid. Whatever is squared is first
+  /// multiplied by `unit`, which keeps the sums in range. They are added up as in `reduce`.
+  Squares round_to_grids(const float* in, size_t run, size_t runs, const Grids& grids, float unit,
+                         uint8_t* out) const {
+    return loops_.round_to_grids(in, run, runs, grids, unit, out);
+  }
+
   /// Packs the low 2 or 4 `bits` of `count` bytes, the first into the lowest bits. What is left of
   /// the last byte is zero.
   void pack(int bits, const uint8_t* codes, uint8_t* packed, size_t count) const;

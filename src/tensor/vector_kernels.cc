@@ -287,11 +287,20 @@ void extremes(const float* in, size_t run, size_t runs, float* out) {
   }
 }
 
+constexpr size_t kPartials = 16;
+static_assert(kPartials % kLanes == 0);
+using Partials = std::array<float, kPartials>;
+
+HWY_INLINE float total_of(Partials& partial) {
+#pragma GCC unroll 4
+  for (size_t half = kPartials / 2; half > 0; half /= 2)
+    for (size_t i = 0; i < half; ++i) partial[i] += partial[i + half];
+  return std::isnan(partial[0]) ? std::numeric_limits<float>::quiet_NaN() : partial[0];
+}
+
 void sums(const float* in, size_t run, size_t runs, float* out) {
-  constexpr size_t kPartials = 16;
-  static_assert(kPartials % kLanes == 0);
   for (size_t r = 0; r < runs; ++r, in += run) {
-    std::array<float, kPartials> partial;
+    Partials partial;
     const size_t whole = run / kPartials * kPartials;
     for (size_t lane = 0; lane < kPartials; lane += kLanes) {
       Floats sum = hn::Zero(kFloats);
@@ -300,10 +309,7 @@ void sums(const float* in, size_t run, size_t runs, float* out) {
       hn::StoreU(sum, kFloats, &partial[lane]);
     }
     for (size_t i = whole; i < run; ++i) partial[i - whole] += in[i];
-#pragma GCC unroll 4
-    for (size_t half = kPartials / 2; half > 0; half /= 2)
-      for (size_t i = 0; i < half; ++i) partial[i] += partial[i + half];
-    out[r] = std::isnan(partial[0]) ? std::numeric_limits<float>::quiet_NaN() : partial[0];
+    out[r] = total_of(partial);
   }
 }
 
@@ -313,9 +319,11 @@ void reduce(Reduction reduction, const float* in, size_t run, size_t runs, float
   kLoops[static_cast<size_t>(reduction)](in, run, runs, out);
 }
 
+// Floats of this size are whole numbers, so adding it rounds to one, in the low bits.
+constexpr float kWholeNumbers = 0x1.8p23F;
+
 HWY_INLINE Words code_of(Floats number, Floats scale, CodeRange range) {
-  // Floats of this size are whole numbers, so adding it rounds to one, in the low bits.
-  const Floats anchor = hn::Set(kFloats, 0x1.8p23F);
+  const Floats anchor = hn::Set(kFloats, kWholeNumbers);
   Floats steps = hn::Div(number, scale);
   steps = hn::IfThenElseZero(hn::IsFinite(steps), steps);
   steps = hn::Max(steps, hn::Set(kFloats, static_cast<float>(range.lowest)));
@@ -336,6 +344,48 @@ void quantize(const float* in, size_t run, size_t runs, const float* scales, Cod
   }
 }
 
+// Floats without a sign are ordered as their bits are, with infinity and NaN on top.
+void reaches(const float* in, size_t run, size_t runs, float* below, float* above) {
+  for (size_t r = 0; r < runs; ++r, in += run) {
+    Words down = all(0), up = all(0);
+    for (size_t i = 0; i < run; i += kLanes) {
+      const Words bits = bits_of(hn::LoadU(kFloats, in + i));
+      down = hn::Max(down, hn::Xor(bits, all(~kMagnitude)));
+      up = hn::Max(up, bits);
+    }
+    below[r] = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kInts, down)));
+    above[r] = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kInts, up)));
+  }
+}
+
+Squares round_to_grids(const float* in, size_t run, size_t runs, const Grids& given, float unit,
+                       uint8_t* out) {
+  const Grids grids = given;
+  const Floats anchor = hn::Set(kFloats, kWholeNumbers), units = hn::Set(kFloats, unit);
+  const Floats last = hn::Set(kFloats, kWholeNumbers + static_cast<float>(grids.highest_code));
+  Partials numbers, errors;
+  for (size_t lane = 0; lane < kPartials; lane += kLanes) {
+    Floats number_sum = hn::Zero(kFloats), error_sum = hn::Zero(kFloats);
+    for (size_t r = 0; r < runs; ++r) {
+      const Floats step = hn::Set(kFloats, grids.steps[r]);
+      const Floats inverse = hn::Set(kFloats, grids.inverses[r]);
+      const Floats zero = hn::Add(hn::Set(kFloats, grids.zeros[r]), anchor);
+      for (size_t i = r * run + lane; i < (r + 1) * run; i += kPartials) {
+        const Floats number = hn::LoadU(kFloats, in + i);
+        const Floats code = hn::Min(hn::Max(hn::Add(hn::Mul(number, inverse), zero), anchor), last);
+        store_codes(hn::And(bits_of(code), all(0xff)), out + i);
+        const Floats size = hn::Mul(number, units);
+        const Floats error = hn::Mul(hn::Sub(hn::Mul(hn::Sub(code, zero), step), number), units);
+        number_sum = hn::Add(number_sum, hn::Mul(size, size));
+        error_sum = hn::Add(error_sum, hn::Mul(error, error));
+      }
+    }
+    hn::StoreU(number_sum, kFloats, &numbers[lane]);
+    hn::StoreU(error_sum, kFloats, &errors[lane]);
+  }
+  return {total_of(numbers), total_of(errors)};
+}
+
 constexpr VectorKernels kKernels = {
     .name = HWY_STR(HWY_NAMESPACE),
     .from_float16 = from_float16,
@@ -354,6 +404,8 @@ constexpr VectorKernels kKernels = {
     .split_pairs = split_pairs,
     .reduce = reduce,
     .quantize = quantize,
+    .reaches = reaches,
+    .round_to_grids = round_to_grids,
 };
 
 }  // namespace

@@ -33,6 +33,22 @@ struct CodeRange {
   int offset;
 };
 
+/// For each block of numbers, the evenly spaced values that they may be rounded to. Code `c` stands
+/// for `(c - zero) * step`.
+struct Grids {
+  const float* steps;
+  /// 1 / step, or 0 where the step is 0.
+  const float* inverses;
+  const float* zeros;
+  int highest_code;
+};
+
+/// Sums of squares: of the numbers, and of what rounding changed in them.
+struct Squares {
+  float numbers;
+  float errors;
+};
+
 /// The innermost loops, for one instruction set. tensor/kernels.h says what each does, and takes
 /// any count. Here a `count` must be a multiple of `kStep`.
 struct VectorKernels {
@@ -61,6 +77,10 @@ struct VectorKernels {
   void (*reduce)(recipes::Reduction, const float* in, size_t run, size_t runs, float* out);
   void (*quantize)(const float* in, size_t run, size_t runs, const float* scales, CodeRange range,
                    uint8_t* out);
+
+  void (*reaches)(const float* in, size_t run, size_t runs, float* below, float* above);
+  Squares (*round_to_grids)(const float* in, size_t run, size_t runs, const Grids& grids,
+                            float unit, uint8_t* out);
 };
 
 /// Those that this processor can run, the fastest first.

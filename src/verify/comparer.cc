@@ -7,6 +7,7 @@
 #include "graft/text.h"
 #include "io/whole_file.h"
 #include "platform/file_system.h"
+#include "platform/interpreter.h"
 #include "platform/process.h"
 
 namespace graft {
@@ -44,11 +45,6 @@ std::vector<Verification> read_answer(const fs::path& path) {
 }
 
 }  // namespace
-
-std::string default_python() {
-  if (const auto chosen = environment_variable("GRAFT_PYTHON")) return *chosen;
-  return program_beside_this_one("python").value_or("python3").string();
-}
 
 Comparer::Comparer(VerifyOptions options)
     : options_(std::move(options)), scratch_(create_temporary_folder("graft-verify")) {

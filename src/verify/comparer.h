@@ -10,9 +10,6 @@
 
 namespace graft {
 
-/// `GRAFT_PYTHON`, or else the interpreter beside this program, or else `python3`.
-std::string default_python();
-
 /// Has pairs of models compared by the Python package, on the user's own ONNX Runtime.
 /// Its comparisons throw `VerificationNotRun` if the package cannot be run.
 class Comparer {

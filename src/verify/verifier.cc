@@ -16,17 +16,6 @@ using Verdict = Check::Verdict;
 constexpr size_t kWhole = 0;
 constexpr uint64_t kLargestWholeModel = 300'000'000;
 
-uint64_t weight_bytes(const Model& model) {
-  uint64_t bytes = 0;
-  for (const Graph* graph : all_graphs(model)) {
-    for (const Value* value : graph->initializers())
-      bytes += value->initializer() ? value->initializer()->byte_size() : 0;
-    for (const Node* node : graph->nodes())
-      if (const auto* tensor = node->find<Tensor>("value")) bytes += tensor->byte_size();
-  }
-  return bytes;
-}
-
 std::string subject_of(const Check& check) {
   if (check.surgeon.empty()) return "the model as a whole";
   return check.site.empty() ? check.surgeon : text("{} at {}", check.surgeon, quote(check.site));

@@ -11,7 +11,7 @@ from support import all_nodes
 
 CASES = sorted(Path(__file__).parent.glob("*/*.onnxtxt"))
 KEYS = {"why", "surgeons", "flags", "dims", "weights", "feeds", "declines", "remarks", "fails"}
-KEYS |= {"judge", "not_run", "once", "precision"}
+KEYS |= {"judge", "not_run", "once", "precision", "ternary"}
 PADDING_MAY_DIFFER = {"padded-positions", "right-padding"}
 RESULT = "# result:\n"
 
@@ -127,10 +127,13 @@ class Case:
     def model(self):
         model = onnx.parser.parse_model(self.source)
         rng = np.random.default_rng(1)
-        for name in self.get("weights").split():
+        ternary = self.get("ternary").split()
+        for name in [*self.get("weights").split(), *ternary]:
             value = next(v for v in model.graph.input if v.name == name)
             data = random_tensor(value, Sizes(), rng)
-            if data.dtype.kind == "f" and data.ndim == 2:
+            if name in ternary:
+                data = (rng.integers(-1, 2, data.shape) / 8).astype(data.dtype)
+            elif data.dtype.kind == "f" and data.ndim == 2:
                 data = (data / np.sqrt(len(data))).astype(data.dtype)
             model.graph.initializer.append(onnx.numpy_helper.from_array(data, name))
             model.graph.input.remove(value)

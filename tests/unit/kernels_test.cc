@@ -11,6 +11,7 @@
 #include <random>
 
 #include "graft/format.h"
+#include "tensor/row_rounder.h"
 
 namespace graft {
 namespace {
@@ -349,6 +350,89 @@ TEST(Kernels, QuantizeToTheNearestCode) {
         kernels.quantize(numbers.data(), run, kRuns, scales.data(), range,
                          static_cast<uint8_t*>(out));
       });
+    }
+  }
+}
+
+// What a row is rounded to, worked out one number at a time.
+struct RoundedRow {
+  Codes codes, scales, zero_points;
+
+  RoundedRow(const std::vector<float>& row, BlockFormat format, const FloatSpec& scale_type) {
+    const auto size = static_cast<size_t>(format.block_size);
+    const int highest = (1 << format.bits) - 1;
+    for (size_t start = 0; start < row.size(); start += size) {
+      std::vector<float> block(size);
+      std::copy_n(&row[start], std::min(size, row.size() - start), block.begin());
+      const float above = std::max(0.0F, std::ranges::max(block));
+      const float below = std::max(0.0F, -std::ranges::min(block));
+      const float far = std::max(above, below), near = std::min(above, below);
+      int zero = (highest + 1) / 2;
+      float step = 0;
+      if (far > 0 && format.symmetric)
+        step = (above > below ? -far : far) / static_cast<float>(zero);
+      if (far > 0 && !format.symmetric) {
+        const float steps = std::floor((static_cast<float>(highest) + 0.5F) / (1 + near / far));
+        step = far / steps;
+        zero = above > below ? highest - static_cast<int>(steps) : static_cast<int>(steps);
+      }
+      scales.push_back(scale_type.code(step));
+      zero_points.push_back(static_cast<uint64_t>(zero));
+      step = static_cast<float>(scale_type.value(scales.back()));
+      for (const float number : block) {
+        const float place = step == 0 ? 0 : number * (1 / step);
+        codes.push_back(static_cast<uint64_t>(
+            std::clamp<double>(std::nearbyint(static_cast<double>(place) + zero), 0, highest)));
+      }
+    }
+  }
+};
+
+TEST(Kernels, RoundRowsToBlocks) {
+  for (const BlockFormat format :
+       {BlockFormat{4, 16, false}, {4, 32, true}, {4, 128, false}, {8, 32, false}, {8, 64, true}}) {
+    for (const FloatSpec& scale_type : {kSingle, kHalf, kBrain}) {
+      std::vector<float> row = random_halves(4003);
+      std::ranges::replace_if(row, [](float number) { return !std::isfinite(number); }, 1);
+      std::fill_n(&row[256], 256, 0);
+      for (size_t i = 512; i < 1024; ++i)
+        row[i] = i < 768 ? std::abs(row[i]) : static_cast<float>(i % 31) - 15;
+      const RoundedRow expected(row, format, scale_type);
+      std::vector<double> errors;
+      const auto expect_part = [&](DType dtype, const Codes& codes,
+                                   char* RowRounder::Places::* part) {
+        expect_on_every_target(dtype, codes, [&](const Kernels& kernels, void* out) {
+          RowRounder rounder(format, std::ssize(row), scale_type.dtype, kernels);
+          ASSERT_TRUE(rounder.take(DType::float32, row.data()));
+          errors.push_back(rounder.round().errors);
+          std::string elsewhere(2 * row.size(), 0);
+          RowRounder::Places places{elsewhere.data(), elsewhere.data(), elsewhere.data()};
+          places.*part = static_cast<char*>(out);
+          rounder.store(places);
+        });
+      };
+      const DType code_type = format.bits == 4 ? DType::uint4 : DType::uint8;
+      expect_part(code_type, expected.codes, &RowRounder::Places::codes);
+      expect_part(scale_type.dtype, expected.scales, &RowRounder::Places::scales);
+      if (!format.symmetric)
+        expect_part(code_type, expected.zero_points, &RowRounder::Places::zero_points);
+      EXPECT_GT(errors.front(), 0);
+      EXPECT_EQ(std::ranges::min(errors), std::ranges::max(errors));
+    }
+  }
+}
+
+TEST(Kernels, RoundNoRowThatIsNotFinite) {
+  for (const VectorKernels* target : runnable_kernels()) {
+    for (const double bad : {kNan, -kNan, HUGE_VAL, -HUGE_VAL}) {
+      for (const size_t place : {0, 21, 69}) {
+        std::vector<float> row(70, 3e38F);
+        RowRounder rounder({}, std::ssize(row), DType::float32, Kernels(*target));
+        EXPECT_TRUE(rounder.take(DType::float32, row.data()));
+        EXPECT_TRUE(std::isfinite(rounder.round().relative()));
+        row[place] = static_cast<float>(bad);
+        EXPECT_FALSE(rounder.take(DType::float32, row.data())) << target->name << " " << place;
+      }
     }
   }
 }

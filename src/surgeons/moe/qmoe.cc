@@ -3,6 +3,7 @@
 #include "analysis/analysis.h"
 #include "graft/questions.h"
 #include "ir/walk.h"
+#include "ops/quantized_kernels.h"
 #include "ops/runtime_ops.h"
 #include "recognition/nbits.h"
 #include "rewrite/build.h"
@@ -96,6 +97,8 @@ std::string kernel_limit(const Weights& weights, DType dtype, bool for_cuda,
   const int64_t fc1_blocks = gate.blocks(), fc2_blocks = weights.down.front().blocks();
   if (!for_cuda && std::min(fc1_blocks, fc2_blocks) == 1 && (has_zeros || fc2_blocks > 1))
     return "the CPU kernel can misread a weight whose rows are a single block";
+  if (has_zeros && !quantized_kernels_of(provider).expert_zero_points)
+    return "the target's kernel takes no zero points";
   if (for_cuda && has_zeros && gate.block_size < 32)
     return "the CUDA kernel takes zero points only with blocks of 32 or more";
   return {};
@@ -199,8 +202,9 @@ void fuse_nbits_layers(Rewriter& rewriter) {
     stage = std::move(fusion);
     return Outcome::ok();
   };
-  fuse_dense_layers(rewriter, {nbits::kOp, plan, [](const Outcome::Reason& reason) {
-                                 return reason.code == kKernelLimit;
+  const bool required = rewriter.options().get<bool>("required");
+  fuse_dense_layers(rewriter, {nbits::kOp, plan, [=](const Outcome::Reason& reason) {
+                                 return !required || reason.code == kKernelLimit;
                                }});
 }
 
@@ -215,7 +219,10 @@ Surgeon fuse_dense_moe_to_qmoe() {
                        OptionType::string,
                        "",
                        "The kernel to lay the weights out for: by default the provider's, or cpu.",
-                       {"cpu", "cuda"}}},
+                       {"cpu", "cuda"}},
+                      {"required", OptionType::boolean, "true",
+                       "Whether a layer of experts that cannot be fused is an error. One that only "
+                       "the kernel refuses never is."}},
           .declines = {kKernelLimit},
           .run = fuse_nbits_layers,
           .traits = {.follows_accelerator = true}};

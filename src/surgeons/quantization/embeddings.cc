@@ -9,7 +9,7 @@
 #include "recognition/nbits.h"
 #include "rewrite/build.h"
 #include "surgeons/quantization/int8_blocks.h"
-#include "tensor/storage.h"
+#include "tensor/equality.h"
 
 namespace graft::surgeons {
 namespace {
@@ -43,19 +43,6 @@ void for_each_pair(Rewriter& rewriter, OpId lookup_op, OpId product_op, Visit vi
   }
 }
 
-bool same_bytes(const Tensor& a, const Tensor& b) {
-  return a.dtype() == b.dtype() && a.size() == b.size() &&
-         content_digest(a.reshaped(b.shape())) == content_digest(b);
-}
-
-// Unequal weights nearly always differ at once, which spares reading them.
-bool starts_alike(const Tensor& a, const Tensor& b) {
-  const auto first = [](const Tensor& tensor) {
-    return tensor.reshaped({tensor.size()}).sliced(0, 0, 1).bytes();
-  };
-  return a.dtype() == b.dtype() && a.size() == b.size() && first(a) == first(b);
-}
-
 // A runtime would fold a Transpose of the table into a second copy, so Gemm transposes it.
 void tie_floats(Rewriter& rewriter, const Node& embedding, const Node& head) {
   const Value* table = embedding.input(kTable);
@@ -65,7 +52,7 @@ void tie_floats(Rewriter& rewriter, const Node& embedding, const Node& head) {
   const Tensor& columns = *rewriter.analysis().constant(head.input(1));
   const int64_t tokens = rows.shape()[0], width = rows.shape()[1];
   if (!is_float(rows.dtype()) || columns.shape() != Ints{width, tokens} ||
-      !starts_alike(rows, columns) || !same_bytes(rows, columns.transposed({1, 0})))
+      !have_same_elements(rows, columns.transposed({1, 0})))
     return;
   std::ignore = rewriter.rewrite(head, [&](Match& m, Edit& edit) {
     const Value* x = head.input(0);
@@ -95,7 +82,7 @@ void tie_quantized(Rewriter& rewriter, const Node& embedding, const Node& head) 
     if (!embedding.input(from) && !head.input(to)) continue;
     const Tensor* a = analysis.constant(embedding.input(from));
     const Tensor* b = analysis.constant(head.input(to));
-    if (!a || !b || !same_bytes(*a, *b)) return;
+    if (!a || !b || !have_same_elements(*a, *b)) return;
   }
   std::ignore = rewriter.rewrite(head, [&](Match& m, Edit& edit) {
     Inputs inputs = head.inputs();

@@ -1,0 +1,1 @@
+"""Runs stages of a model for graft's C++ side, which cuts them out and uses the results."""
