@@ -78,6 +78,14 @@ def onnxruntime(source: Path, target: Path) -> None:
     ort.InferenceSession(str(source), options, ["CPUExecutionProvider"])
 
 
+def matmul_nbits(source: Path, target: Path) -> None:
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(str(source), block_size=32, is_symmetric=False)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(target), use_external_data_format=True)
+
+
 PEERS: dict[str, Callable[[Path, Path], None]] = {
     "olive": olive,
     "onnx-ir": onnx_ir_with_mobius,
@@ -88,4 +96,4 @@ PEERS: dict[str, Callable[[Path, Path], None]] = {
 }
 
 if __name__ == "__main__":
-    PEERS[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3]))
+    (PEERS | {"matmul_nbits": matmul_nbits})[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3]))

@@ -128,7 +128,7 @@ def publish(results: Results, section: str, args: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--rows", nargs="+", choices=ROWS, default=[row for row in ROWS if row != "8b"])
+    add("--rows", nargs="+", choices=ROWS, default=[row for row in ROWS if "8b" not in row])
     add("--peers", nargs="*", choices=PEERS, help="also run these, or with no names all")
     add("--models", type=Path, default=HERE.parent / "out" / "bench", help="kept between runs")
     add("--python", default=sys.executable, help="one that has requirements/bench.txt")

@@ -19,6 +19,7 @@ MODELS = {
     " --vocab 32000 --positions 8192",
     "transposed": f"{LLAMA_1B} --transposes",
     "casts": f"{LLAMA_1B} --tie --casts",
+    "float32": f"{LLAMA_1B} --tie --dtype f32 --layers 6",
     "experts": "make_experts.py",
     "llama8b": f"{DECODER} --external --layers 32 --hidden 4096 --heads 32 --kv-heads 8"
     " --ffn 14336 --vocab 128256 --positions 8192",
@@ -42,6 +43,7 @@ class Row:
 
 
 FOLD = "--surgeons FoldConstants"
+INT4 = f"{CUDA} --precision int4"
 MOST_GROWTH = 12
 
 ROWS = {
@@ -57,6 +59,10 @@ ROWS = {
     ),
     "casts": Row("Every weight cast and scaled", "casts", FOLD, most_times_cp=1.5, most_mib=256),
     "8b": Row("Llama-3-8B geometry, external", "llama8b", most_times_cp=1.2, most_mib=128),
+    "int4": Row("1B geometry to int4", "llama1b", INT4, most_times_cp=1.2, most_mib=256),
+    "int4_8b": Row("8B geometry to int4", "llama8b", INT4, most_times_cp=1.2, most_mib=256),
+    "fp16": Row("float32 to float16", "float32", "--precision fp16", most_times_cp=1.5),
+    "bf16": Row("float16 to bfloat16", "llama1b", "--precision bf16", most_times_cp=1.5),
     "mobius400": Row("400 layers, Mobius's spelling", "mobius400"),
     "mobius4000": Row("4,000 layers, Mobius's spelling", "mobius4000", tenth="mobius400"),
     "torch100": Row("100 layers, torch's spelling", "torch100"),

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from onnx_graft._apply import Result
 
 PRECISIONS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
+QUANTIZED = ("int4", "int8")
 STATUSES = {UsageError: 2, VerificationFailed: 3, VerificationNotRun: 4}
 OTHER_EXPORTERS = ("--use_dynamo_exporter", "--use_model_builder")
 
@@ -39,7 +40,7 @@ def capture(
     Args:
         model: A model id, or the folder of a checkpoint.
         output: The package's folder.
-        precision: "fp32", "fp16" or "bf16". By default, that of the checkpoint.
+        precision: "fp32", "fp16", "bf16", "int4" or "int8". By default, that of the checkpoint.
         trust_remote_code: Let transformers run code that comes with the checkpoint.
         verify: Compare the export with the transformers model, and the package with the export.
         **options: Those of `apply`, such as `execution_provider`, or `feeds` to compare the
@@ -54,11 +55,19 @@ def capture(
     """
     from onnx_graft._apply import apply
 
+    if _quantizes(precision):
+        options["precision"] = precision
+
     def finish(folder: Path) -> "Result":
         return apply(folder, output, verify=verify, **options)
 
     with _export(model, Path(output), precision, trust_remote_code, verify, finish) as (folder, _):
         return finish(folder)
+
+
+def _quantizes(precision: str | None) -> bool:
+    """Such a precision may have options in brackets, and is left to `apply`."""
+    return precision is not None and precision.partition("(")[0].strip().lower() in QUANTIZED
 
 
 @contextmanager
@@ -71,10 +80,12 @@ def _export(
     finish: Callable[[Path], object],
 ) -> Iterator[tuple[Path, str]]:
     """Yield a temporary folder that holds the export, and what verifying it found."""
+    if _quantizes(precision):
+        precision = "fp32"
     if precision is not None and precision.lower() not in PRECISIONS:
         raise UsageError(
             f"there is no precision {precision!r}",
-            f"the valid ones are {', '.join(PRECISIONS)}; graft does not quantize",
+            f"the valid ones are {', '.join([*PRECISIONS, *QUANTIZED])}",
         )
     if output.exists() and not output.is_dir():
         raise UsageError(f"{output}: the output of capture must be a folder")
@@ -132,7 +143,7 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add("-m", "--model_name_or_path", dest="model", required=True, help="a model id or a folder")
     add("-o", "--output_path", "--output", dest="output", type=Path, default="onnx-model",
         help="the package's folder (default: %(default)s)")  # fmt: skip
-    add("--precision", help="fp32, fp16 or bf16 (default: that of the checkpoint)")
+    add("--precision", help="fp32, fp16, bf16, int4 or int8 (default: that of the checkpoint)")
     add("--trust_remote_code", action="store_true", help="run code that the checkpoint brings")
     add("--verify", action="store_true", help="compare with the transformers model first")
     add("--feeds", action="append", default=[], metavar="FILE.npz",
@@ -164,6 +175,7 @@ def _run(argv: list[str]) -> int:
     logging.basicConfig(format="%(name)s: %(message)s", level=10 * (arguments.log_level + 1))
     command = [str(native_command()), "apply", f"--output={arguments.output}", *flags]
     command += ["--verify"] * arguments.verify
+    command += [f"--precision={arguments.precision}"] * _quantizes(arguments.precision)
     command += [f"--feeds={path}" for path in arguments.feeds]
     command += [f"--report={path}" for path in arguments.report]
     keep_reports_clear_of(Path(arguments.model), map(Path, arguments.report))

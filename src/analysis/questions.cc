@@ -1,6 +1,7 @@
 #include "graft/questions.h"
 
 #include "analysis/analysis.h"
+#include "graft/walk.h"
 #include "ops/operators.h"
 
 namespace graft {

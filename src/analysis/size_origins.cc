@@ -59,7 +59,8 @@ SizeOrigins::SizeOrigins(Analysis& analysis) : analysis_(analysis) {
       });
     }
   }
-  for (auto& [size, sources] : sources_) std::ranges::stable_sort(sources, {}, &Source::rank);
+  const auto by_rank = [](const Source& a, const Source& b) { return a.rank < b.rank; };
+  for (auto& [size, sources] : sources_) std::stable_sort(sources.begin(), sources.end(), by_rank);
   if (shared_names_.empty()) return;
 
   origins_.resize(analysis.model().value_count());

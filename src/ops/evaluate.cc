@@ -10,7 +10,6 @@
 namespace graft {
 namespace {
 
-using evaluators::Call;
 using evaluators::require;
 using Results = std::optional<std::vector<Tensor>>;
 

@@ -212,7 +212,7 @@ size_t ModelCommit::apply() {
 }
 
 void ModelCommit::amend_nodes() {
-  std::set<Graph*> disturbed;
+  std::vector<Graph*> disturbed;
   for (const auto& [node, draft] : changes_.amendments) {
     for (size_t slot = 0; slot < std::max(node->input_count(), draft->input_count()); ++slot) {
       Value* input = draft->input(slot);
@@ -220,7 +220,8 @@ void ModelCommit::amend_nodes() {
       if (node->input(slot) == input) continue;
       if (node->input(slot)) changes_.discarded.push_back(node->input(slot));
       node->set_input(slot, input);
-      if (input && input->producer()) disturbed.insert(&input->graph());
+      if (input && input->producer() && std::ranges::count(disturbed, &input->graph()) == 0)
+        disturbed.push_back(&input->graph());
     }
     node->attributes = draft->attributes;
     for (size_t slot = 0; slot < node->output_count(); ++slot) {

@@ -16,7 +16,8 @@ def test_help(command):
     ("line", "message"),
     [
         ("", "--model_name_or_path"),
-        ("-m x --precision int4", "does not quantize"),
+        ("-m x --precision int3", "fp32, fp16, bf16, int4, int8"),
+        ("-m x --precision int4(block_size=7)", "16, 32, 64, 128 or 256"),
         ("-m x --use-dynamo-exporter", "Mobius only"),
         ("-m x --use_mobius_builder --execution-provider cuda --device npu", "cuda/gpu"),
         ("-m x --surgeons Nothing", 'no surgeon "Nothing"'),

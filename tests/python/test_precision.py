@@ -216,6 +216,34 @@ def test_what_float16_breaks_is_kept(name, tmp_path):
     assert error_of(want, run_with_rounding(after, feeds)) < MOST_ERROR["fp16"]
 
 
+def test_what_overflows_on_the_feeds_is_kept(tmp_path):
+    model = parse(
+        """g (float[B,64] x) => (float[B,64] y) {
+          a = MatMul(x, calm) b = MatMul(a, loud) c = MatMul(b, quiet) y = MatMul(c, last) }""",
+        **{
+            name: scale * RANDOM.standard_normal((64, 64))
+            for name, scale in {"calm": 1, "loud": 1000, "quiet": 1e-3, "last": 1}.items()
+        },
+    )
+    feeds = {"x": 4 * RANDOM.standard_normal((3, 64), np.float32)}
+    np.savez(tmp_path / "feeds.npz", **feeds)
+    want = run(model, feeds)
+    blind, _ = apply(model, tmp_path, "--precision", "fp16")
+    assert not error_of(want, run_with_rounding(blind, feeds)) < 0.1
+    after, _ = apply(model, tmp_path, "--precision", "fp16", "--feeds", tmp_path / "feeds.npz")
+    assert error_of(want, run_with_rounding(after, feeds)) < MOST_ERROR["fp16"]
+    halves = {name for name, dtype in weight_types(after).items() if dtype == TensorProto.FLOAT16}
+    assert halves == {"calm", "last"}
+
+
+@pytest.mark.parametrize(("source", "dtype"), [("FLOAT", "FLOAT16"), ("BFLOAT16", "FLOAT")])
+def test_only_a_model_of_the_given_types_is_converted(source, dtype, tmp_path):
+    text = "g (float[B,64] x) => (float[B,64] y) { y = MatMul(x, w) }"
+    model = parse(text, w=RANDOM.standard_normal((64, 64)))
+    after, _ = convert(model, tmp_path, f"to=fp16,from=[{source}]")
+    assert weight_types(after) == {"w": getattr(TensorProto, dtype)}
+
+
 @pytest.mark.parametrize(("to", "number"), [("fp16", 7e4), ("bf16", 3.4e38)])
 @pytest.mark.parametrize("place", [0, 400_000, 600 * 1024 - 1])
 def test_one_number_out_of_range_keeps_its_weight(to, number, place, tmp_path):

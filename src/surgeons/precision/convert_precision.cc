@@ -3,7 +3,9 @@
 
 #include "graft/questions.h"
 #include "ir/walk.h"
+#include "measure/magnitudes.h"
 #include "ops/type_variables.h"
+#include "platform/file.h"
 #include "rewrite/interface.h"
 #include "surgeons/precision/explanations.h"
 #include "surgeons/precision/name_patterns.h"
@@ -108,6 +110,23 @@ void state_the_changes(Edit& edit, const Wishes& wishes, const TypePlan& plan) {
                                   some_names(plan.converted_ports), wishes.to));
 }
 
+KnownRanges ranges_of(Rewriter& rewriter, const AttentionPorts& ports, DType to) {
+  // Other inputs than the feeds will give somewhat larger numbers.
+  constexpr double kHeadroom = 2;
+  KnownRanges ranges{.masks = ports.masks};
+  const auto* feeds = rewriter.options().find<Strings>("feeds");
+  if (!feeds || feeds->empty()) return ranges;
+  ranges.measured = measure::largest_magnitudes(rewriter.analysis(), *feeds, [&](double share) {
+    rewriter.report_progress("looking for overflows", share);
+  });
+  ranges.measured_limit = largest_finite(to) / kHeadroom;
+  return ranges;
+}
+
+void check_files(const OptionValue& paths) {
+  for (const std::string& path : std::get<Strings>(paths)) std::ignore = File(path);
+}
+
 Retyping plan_conversion(Rewriter& rewriter, Edit& edit) {
   const Options& options = rewriter.options();
   Selection selection(options);
@@ -122,10 +141,13 @@ Retyping plan_conversion(Rewriter& rewriter, Edit& edit) {
   require_opset(rewriter.model(), wishes.to);
 
   const FloatFlow flow(rewriter.analysis());
+  const auto* from = options.find<std::vector<DType>>("from");
+  if (from && std::ranges::count(*from, working_type(flow)) == 0) return {};
   const AttentionPorts ports = find_attention_ports(flow);
-  const Hazards hazards = wishes.to == DType::float32
-                              ? Hazards{std::vector<Cause>(flow.steps().size())}
-                              : find_hazards(flow, wishes.to, {.masks = ports.masks});
+  const Hazards hazards =
+      wishes.to == DType::float32
+          ? Hazards{std::vector<Cause>(flow.steps().size())}
+          : find_hazards(flow, wishes.to, ranges_of(rewriter, ports, wishes.to));
   TypePlan plan = plan_types(flow, ports, hazards, wishes);
 
   explain_plan(rewriter, flow, wishes, plan);
@@ -144,6 +166,13 @@ Surgeon convert_precision() {
           "Converts weights and arithmetic to float16, bfloat16 or float32, but for the parts that "
           "16 bits would break.",
       .options = {{"to", OptionType::string, "fp16", "The new type.", {"fp16", "bf16", "fp32"}},
+                  {"from", OptionType::dtypes, "",
+                   "Leaves the model alone unless it computes most of its products in one of these "
+                   "types."},
+                  {.name = "feeds",
+                   .type = OptionType::strings,
+                   .help = "Files of real inputs, as .npz. What overflows on them keeps its type.",
+                   .validate = check_files},
                   {"convert_io",
                    OptionType::string,
                    "caches",

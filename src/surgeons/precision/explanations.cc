@@ -114,8 +114,9 @@ void explain_plan(Rewriter& rewriter, const FloatFlow& flow, const Wishes& wishe
   bool lacks_kernels = false;
   for (const Step& step : flow.steps()) {
     const Cause& cause = plan.causes[flow.index_of(step)];
+    const Reason reason = cause.reason == Reason::overflow ? Reason::out_of_range : cause.reason;
     const auto* code =
-        std::ranges::find(kCodes, cause.reason, &std::pair<Reason, std::string_view>::first);
+        std::ranges::find(kCodes, reason, &std::pair<Reason, std::string_view>::first);
     if (code == std::end(kCodes) || !declined.insert(step.node).second) continue;
     lacks_kernels = lacks_kernels || cause.reason == Reason::no_kernel;
     rewriter.decline(*step.node,

@@ -40,7 +40,7 @@ class TypePlanner {
   }
 
   TypePlan run() {
-    const bool is_mixed = wishes_.keeps_mixed && to_ != kWide && works_in_16_bits();
+    const bool is_mixed = wishes_.keeps_mixed && to_ != kWide && working_type(flow_) != kWide;
     for (const Step& step : flow_.steps()) choose_for(step, is_mixed);
     choose_for_ports();
     if (to_ != kWide) widen_moves();
@@ -56,13 +56,6 @@ class TypePlanner {
     std::set<DType> dtypes;
     bool minds_rounding = false;
   };
-
-  bool works_in_16_bits() const {
-    int64_t balance = 0;
-    for (const Step& step : flow_.steps())
-      if (does_the_work(step)) balance += step.dtype == kWide ? -1 : 1;
-    return balance > 0;
-  }
 
   bool can_run(const Step& step, DType dtype) const {
     return std::ranges::count(step.permitted, dtype) > 0 &&
@@ -296,6 +289,14 @@ class TypePlanner {
 };
 
 }  // namespace
+
+DType working_type(const FloatFlow& flow) {
+  const auto count = [&](DType dtype) {
+    return std::ranges::count_if(
+        flow.steps(), [&](const Step& step) { return does_the_work(step) && step.dtype == dtype; });
+  };
+  return std::ranges::max({kWide, DType::float16, DType::bfloat16}, {}, count);
+}
 
 TypePlan plan_types(const FloatFlow& flow, const AttentionPorts& ports, const Hazards& hazards,
                     const Wishes& wishes) {

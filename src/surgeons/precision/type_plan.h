@@ -34,6 +34,9 @@ struct TypePlan {
   std::vector<std::string> kept_ports;
 };
 
+/// The type of most of the model's products. float32 wins a tie.
+DType working_type(const FloatFlow& flow);
+
 /// Gives a type to every step, constant, input and output.
 TypePlan plan_types(const FloatFlow& flow, const AttentionPorts& ports, const Hazards& hazards,
                     const Wishes& wishes);
