@@ -157,7 +157,7 @@ double Stages::share_before(size_t stage) const {
       before += each < stage ? work : 0;
     }
   }
-  return all == 0 ? 1 : before / all;
+  return all > 0 ? before / all : stage > 0;
 }
 
 bool Stages::runs(size_t stage, const Node& node) const {

@@ -222,7 +222,7 @@ def test_what_overflows_on_the_feeds_is_kept(tmp_path):
           a = MatMul(x, calm) b = MatMul(a, loud) c = MatMul(b, quiet) y = MatMul(c, last) }""",
         **{
             name: scale * RANDOM.standard_normal((64, 64))
-            for name, scale in {"calm": 1, "loud": 1000, "quiet": 1e-3, "last": 1}.items()
+            for name, scale in {"calm": 1, "loud": 1000, "quiet": 1e-3, "last": 0.1}.items()
         },
     )
     feeds = {"x": 4 * RANDOM.standard_normal((3, 64), np.float32)}

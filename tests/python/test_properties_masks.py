@@ -36,7 +36,7 @@ OTHER_MASKS = {
     "segments": ("bool", "allowed = Equal(by_key, by_query)"),
     "documents": (
         "int64",
-        "same = Equal(by_key, by_query) real = Cast<to = 9>(by_key) allowed = And(same, real)",
+        "same = Equal(by_key, by_query) used = Cast<to = 9>(by_key) allowed = And(same, used)",
     ),
     "global": ("bool", "near = Less(distance, two) g = Or(by_key, by_query) allowed = Or(g, near)"),
     "prefix": ("bool", "plain = Not(by_query) allowed = Or(by_key, plain)"),

@@ -59,13 +59,10 @@ def of_feeds(file: Path, inputs: list[Input], decoder: Decoder | None) -> Sample
 
 def of_lines(model: Path, package: Path, file: Path, tokens: int) -> Samples:
     """An encoder reads each line by itself, so that no padding is measured."""
-    inputs = find_text_inputs(model, Package(package))
-    lines = read_text(file, package, LENGTH)
+    text = find_text_inputs(model, Package(package))
+    lines = read_text(file, package, min(filter(None, (LENGTH, text.step, text.longest))))
     lines = lines[:: max(1, sum(map(len, lines)) // tokens)]
-    batches = [
-        {each.name: each.fill(np.array([ids]), 0).astype(each.dtype) for each in inputs}
-        for ids in lines
-    ]
+    batches = [text.feeds(np.array(ids)) for ids in lines]
     return Samples(batches, batches[lines.index(max(lines, key=len))])
 
 

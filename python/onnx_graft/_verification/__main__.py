@@ -20,6 +20,7 @@ from onnx_graft._verification.runtime import CPU, is_available, provider_named
 from onnx_graft._verify import read_feeds, verify
 
 LARGEST_ERROR = 1e300  # JSON has no infinity.
+WHOLE = "0"  # Every other pair in LIST is a region.
 
 
 def as_json(result: Verification) -> dict[str, object]:
@@ -63,7 +64,9 @@ def compare_rewrites(provider: str, pair_list: str) -> dict[str, object]:
     for name in Path(pair_list).read_text().split():
         folder = Path(pair_list).with_name(name)
         before, after = Model(folder / "before.onnx"), Model(folder / "after.onnx")
-        result = compare_models(before, after, provider, tolerate_approximations=True)
+        result = compare_models(
+            before, after, provider, tolerate_approximations=True, is_region=name != WHOLE
+        )
         if notes and result.problem.startswith(DOES_NOT_LOAD):  # It was not made for the CPU.
             result.verdict = "not-run"
         result.notes += notes

@@ -10,7 +10,10 @@ from onnx_graft._verification.comparer import Comparer
 from onnx_graft._verification.model import Arrays, Model
 from onnx_graft._verification.result import Verification
 from onnx_graft._verification.runtime import CPU, RefusedError
-from onnx_graft._verification.unquantized import quantized_nodes, unquantized
+from onnx_graft._verification.unquantized import unquantized
+from onnx_graft._verification.weights import quantized_nodes
+
+ROUNDED_WEIGHTS = "rounded-weights"
 
 
 def compare_models(
@@ -20,11 +23,13 @@ def compare_models(
     feeds: Mapping[str, Arrays] | None = None,
     *,
     tolerate_approximations: bool = False,
+    is_region: bool = False,
     max_memory: int | str | None = None,
 ) -> Verification:
     """Compare on `feeds`, by the names that they are shown under, or else on made-up inputs.
 
     With `tolerate_approximations`, an error is only measured if the result says that it has one.
+    But a region whose weights were rounded is held to the error that their format allows.
     """
     for model in (before, after):
         for value in model.inputs.values():
@@ -36,7 +41,8 @@ def compare_models(
         if entry.fidelity == "approximate" and entry not in before.assumptions
     ]
     budget = memory.budget_from(max_memory)
-    request = Request(provider, feeds or {}, budget, bool(approximations))
+    rounds = is_region and any(entry.code == ROUNDED_WEIGHTS for entry in approximations)
+    request = Request(provider, feeds or {}, budget, bool(approximations), rounds)
     # What the libraries of another provider take cannot be foreseen.
     try:
         with memory.bounded(budget) if provider == CPU else nullcontext():
@@ -62,6 +68,7 @@ class Request:
     budget: int
     is_approximate: bool
     """Whether the result says so."""
+    only_rounds_weights: bool
 
     def run(self, before: Model, after: Model, only_measures: bool = False) -> Verification:
         coarse = [model for model in (before, after) if is_coarse(model) and not only_measures]
@@ -83,7 +90,10 @@ class Request:
 
     def with_same_draws(self, drawn: draws.Draws, tolerates: bool) -> Verification:
         before, after, result = drawn.before, drawn.after, None
-        if self.is_approximate and tolerates:
+        if self.only_rounds_weights:
+            with memory.holding(4 * before.weight_bytes):
+                result = self.held_to_format(before, after)
+        elif self.is_approximate and tolerates:
             result = self.run(before, after, only_measures=True)
         elif quantized_nodes(after):
             with memory.holding(2 * before.weight_bytes):
@@ -96,6 +106,16 @@ class Request:
             result.verdict = "inconclusive"
             result.problem += ", but nothing tells which of their random draws belong together"
         return result
+
+    def held_to_format(self, before: Model, after: Model) -> Verification:
+        measured = self.run(before, after, only_measures=True)
+        if measured.verdict in ("different", "not-run"):
+            return measured
+        restored = unquantized(before, after) or after
+        if len(quantized_nodes(restored)) > len(quantized_nodes(before)):
+            return Verification("different", "a weight has moved further than its format allows")
+        rest = self.run(before, restored)
+        return measured if rest.verdict in ("same", "approximate") else rest
 
     def apart_from_quantization(self, before: Model, after: Model) -> Verification | None:
         """None unless the result has quantised some of the original's weights."""

@@ -136,6 +136,13 @@ def fitted(scenario: Scenario, interface: Interface) -> Scenario | None:
         batch = 1
     new, total = interface.fixed(Axis.NEW), interface.fixed(Axis.TOTAL)
     past, lengths = interface.fixed(Axis.PAST), scenario.lengths
+    if (
+        past is None
+        and scenario.past
+        and batch > scenario.batch
+        and GQA in interface.after.operators
+    ):
+        lengths = (1,) * sum(lengths)  # It continues several rows only a token at a time.
     if total and not interface.having(Axis.CAPACITY):
         total -= scenario.spare_columns
         if total < (new or 1):
