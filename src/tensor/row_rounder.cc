@@ -28,27 +28,19 @@ RowRounder::RowRounder(BlockFormat format, int64_t columns, DType scale_type,
       scales_(below_.size()),
       zero_codes_(below_.size()) {}
 
-void RowRounder::choose_grid(size_t block) {
+RowRounder::Grid RowRounder::usual_grid(size_t block) const {
   const float below = below_[block], above = above_[block];
   const float far = std::max(below, above), near = std::min(below, above);
-  const int highest = format_.highest_code();
-  int zero = format_.middle_code();
-  if (far < kLeastNormal) {
-    steps_[block] = 0;
-  } else if (format_.symmetric) {
-    // The side below the middle has one more code, and a negative step gives it to the far end.
-    steps_[block] = (above > below ? -far : far) / static_cast<float>(zero);
-  } else {
-    // As many steps up to the far end as leave the near one within half a step of the grid.
-    const int steps = static_cast<int>((static_cast<float>(highest) + 0.5F) / (1 + near / far));
-    steps_[block] = far / static_cast<float>(steps);
-    zero = above > below ? highest - steps : steps;
-  }
-  zeros_[block] = static_cast<float>(zero);
-  zero_codes_[block] = static_cast<uint8_t>(zero);
+  const int highest = format_.highest_code(), middle = format_.middle_code();
+  if (far < kLeastNormal) return {0, middle};
+  // The side below the middle has one more code, and a negative step gives it to the far end.
+  if (format_.symmetric) return {(above > below ? -far : far) / static_cast<float>(middle), middle};
+  // As many steps up to the far end as leave the near one within half a step of the grid.
+  const int steps = static_cast<int>((static_cast<float>(highest) + 0.5F) / (1 + near / far));
+  return {far / static_cast<float>(steps), above > below ? highest - steps : steps};
 }
 
-bool RowRounder::take(DType dtype, const void* row) {
+bool RowRounder::take(DType dtype, const void* row, const Refine& refine) {
   const size_t blocks = steps_.size();
   kernels_.cast(dtype, row, DType::float32, numbers_.data(), columns_);
   kernels_.reaches(numbers_.data(), static_cast<size_t>(format_.block_size), blocks, below_.data(),
@@ -57,7 +49,14 @@ bool RowRounder::take(DType dtype, const void* row) {
   for (size_t block = 0; block < blocks; ++block) {
     if (!std::isfinite(below_[block]) || !std::isfinite(above_[block])) return false;
     largest_ = std::max({largest_, below_[block], above_[block]});
-    choose_grid(block);
+    Grid grid = usual_grid(block);
+    if (refine && std::abs(grid.step) >= kLeastNormal) {
+      const size_t size = static_cast<size_t>(format_.block_size), first = block * size;
+      grid = refine(first, {&numbers_[first], std::min(size, columns_ - first)}, grid);
+    }
+    steps_[block] = grid.step;
+    zeros_[block] = static_cast<float>(grid.zero);
+    zero_codes_[block] = static_cast<uint8_t>(grid.zero);
   }
   // A kernel multiplies by the scales as they are stored, so the codes are found with those.
   kernels_.cast(DType::float32, steps_.data(), scale_type_, scales_.data(), blocks);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <compare>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -57,11 +58,19 @@ class RowRounder {
     double relative() const { return numbers > 0 ? std::sqrt(errors / numbers) : 0; }
   };
 
+  /// Code `zero` stands for 0, and each other for a multiple of `step`.
+  struct Grid {
+    float step;
+    int zero;
+  };
+  /// Is given the index of a block's first number, its numbers and its usual grid.
+  using Refine = std::function<Grid(size_t, std::span<const float>, Grid)>;
+
   RowRounder(BlockFormat format, int64_t columns, DType scale_type,
              const Kernels& kernels = Kernels());
 
   /// Takes a row of any float type, and chooses its grids. False if a number is not finite.
-  bool take(DType dtype, const void* row);
+  bool take(DType dtype, const void* row, const Refine& refine = {});
   Grids grids() const;
   /// Gives each number of the row its nearest code.
   Loss round();
@@ -70,7 +79,7 @@ class RowRounder {
   void store(const Places& places);
 
  private:
-  void choose_grid(size_t block);
+  Grid usual_grid(size_t block) const;
 
   BlockFormat format_;
   size_t columns_;

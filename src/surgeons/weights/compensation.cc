@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cmath>
 #include <future>
+#include <numbers>
 #include <numeric>
 #include <thread>
 
@@ -20,6 +21,7 @@ using Eigen::MatrixXf;
 
 // Rows that are rounded together, and columns whose corrections are gathered in one product.
 constexpr Index kTileRows = 128, kPanel = 32;
+constexpr float kPi = std::numbers::pi_v<float>;
 
 // A few tokens have activations thousands of times the others', so the mean would not do.
 float typical_of(std::vector<float> diagonal) {
@@ -56,11 +58,15 @@ Compensator::Compensator(std::vector<float> covariance, int64_t columns, int64_t
         factor.diagonal().allFinite())
       break;
   }
+  stakes_.resize(order_.size());
   for (Index j = 0; j < columns; ++j) {
     const float root = factor(j, j);
     costs_.push_back(root * root);
     factor.col(j).head(j).setZero();
     factor.col(j).tail(columns - j) /= root;
+    // Its corrections add up to a normal noise, which damps the period of the rounding error.
+    const float variance = factor.col(j).tail(columns - j - 1).squaredNorm() / 12;
+    stakes_[order_[j]] = {root * root, std::exp(-2 * kPi * kPi * variance)};
   }
 }
 
@@ -100,8 +106,14 @@ class Compensator::Tile {
     std::vector<RowRounder> rounders(rows_, RowRounder(target.format, columns_, scale_type));
     const Index blocks = target.format.blocks(columns_);
     MatrixXf steps(rows_, blocks), inverses(rows_, blocks), zeros(rows_, blocks);
+    const RowRounder::Refine search = [&](size_t first, auto numbers, RowRounder::Grid usual) {
+      // The errors of 8 bits are too small to be worth the time.
+      if (target.format.bits == 8) return usual;
+      return best_grid(target.format, numbers, std::span(owner_.stakes_).subspan(first), usual);
+    };
     for (Index row = 0; row < rows_; ++row) {
-      if (!rounders[row].take(DType::float32, &stored_[row * columns_])) throw_not_finite(name);
+      if (!rounders[row].take(DType::float32, &stored_[row * columns_], search))
+        throw_not_finite(name);
       const Grids grids = rounders[row].grids();
       steps.row(row) = Eigen::RowVectorXf::Map(grids.steps, blocks);
       inverses.row(row) = Eigen::RowVectorXf::Map(grids.inverses, blocks);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "platform/file.h"
+#include "surgeons/weights/grid_search.h"
 #include "tensor/row_rounder.h"
 
 namespace graft::weights {
@@ -45,6 +46,8 @@ class Compensator {
   std::vector<float> costs_;
   /// What was added to the diagonal of the covariance, in that order.
   std::vector<float> damping_;
+  /// In the weight's own order.
+  std::vector<ColumnStake> stakes_;
 };
 
 }  // namespace graft::weights
