@@ -28,7 +28,7 @@ RowRounder::RowRounder(BlockFormat format, int64_t columns, DType scale_type,
       scales_(below_.size()),
       zero_codes_(below_.size()) {}
 
-RowRounder::Grid RowRounder::usual_grid(size_t block) const {
+inline RowRounder::Grid RowRounder::usual_grid(size_t block) const {
   const float below = below_[block], above = above_[block];
   const float far = std::max(below, above), near = std::min(below, above);
   const int highest = format_.highest_code(), middle = format_.middle_code();
@@ -37,7 +37,8 @@ RowRounder::Grid RowRounder::usual_grid(size_t block) const {
   if (format_.symmetric) return {(above > below ? -far : far) / static_cast<float>(middle), middle};
   // As many steps up to the far end as leave the near one within half a step of the grid.
   const int steps = static_cast<int>((static_cast<float>(highest) + 0.5F) / (1 + near / far));
-  return {far / static_cast<float>(steps), above > below ? highest - steps : steps};
+  // Not a branch, which would be mispredicted for half of all blocks.
+  return {far / static_cast<float>(steps), steps + (above > below) * (highest - 2 * steps)};
 }
 
 bool RowRounder::take(DType dtype, const void* row, const Refine& refine) {

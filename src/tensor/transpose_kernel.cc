@@ -55,6 +55,15 @@ void transpose_each(const char* in, uint64_t in_stride, char* out, uint64_t out_
                   cell);
 }
 
+// For memcpy of a bounded length GCC emits a string instruction, which is slow to start.
+void copy_run(const char* in, char* out, uint64_t bytes) {
+  for (uint64_t at = 0; at < bytes; at += kVectorBytes) {
+    Square<uint8_t>::Vector part;
+    std::memcpy(&part, in + at, kVectorBytes);
+    std::memcpy(out + at, &part, kVectorBytes);
+  }
+}
+
 // A weight's strides are powers of two, so its rows compete for the same few cache sets. Going
 // through a small block lets every line be written whole, and once.
 template <class Cell>
@@ -63,6 +72,7 @@ void transpose_blocks(const char* in, uint64_t in_stride, char* out, uint64_t ou
   constexpr uint64_t kCell = sizeof(Cell);
   constexpr uint64_t kSide = Square<Cell>::kSide;
   constexpr uint64_t kWidth = kCacheLine / kCell;
+  constexpr uint64_t kAhead = 16;
   constexpr uint64_t kRunBytes = 8 * kCacheLine;
   alignas(kCacheLine) std::array<char, kWidth * kRunBytes> block;
 
@@ -73,13 +83,19 @@ void transpose_blocks(const char* in, uint64_t in_stride, char* out, uint64_t ou
     for (uint64_t left = 0; left < even_columns; left += kWidth) {
       const uint64_t width = std::min(kWidth, even_columns - left);
       const char* corner = in + top * in_stride + left * kCell;
-      for (uint64_t row = 0; row < height; row += kSide)
+      char* const target = out + left * out_stride + top * kCell;
+      for (uint64_t row = 0; row < height; row += kSide) {
+        // The processor foresees neither these rows nor the lines that are written below.
+        for (uint64_t ahead = row + kAhead; ahead < std::min(row + kAhead + kSide, height); ++ahead)
+          __builtin_prefetch(corner + ahead * in_stride);
+        for (uint64_t at = 0; row / kSide < width && at < height * kCell; at += kCacheLine)
+          __builtin_prefetch(target + row / kSide * out_stride + at, 1);
         for (uint64_t column = 0; column < width; column += kSide)
           Square<Cell>::transpose(corner + row * in_stride + column * kCell, in_stride,
                                   &block[column * kRunBytes + row * kCell], kRunBytes);
+      }
       for (uint64_t column = 0; column < width; ++column)
-        std::memcpy(out + (left + column) * out_stride + top * kCell, &block[column * kRunBytes],
-                    height * kCell);
+        copy_run(&block[column * kRunBytes], target + column * out_stride, height * kCell);
     }
   }
   transpose_each(in + even_columns * kCell, in_stride, out + even_columns * out_stride, out_stride,
