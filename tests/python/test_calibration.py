@@ -10,7 +10,15 @@ import onnx_graft
 import pytest
 from decoders import true_logits, without_cache, write_package, write_text, write_tokenizer
 from packaging_kit import decoder
-from quantized import model_of, product, relative_error, rounded_weights, weight_of
+from quantized import (
+    codes_in,
+    constants,
+    model_of,
+    product,
+    relative_error,
+    rounded_weights,
+    weight_of,
+)
 from support import apply, graft, make_decoder, nodes_of, run
 
 RNG = np.random.default_rng(0)
@@ -27,20 +35,18 @@ def feeds_file(folder, **arrays):
     return folder / "data.npz"
 
 
-def compensated(weight, x, numbers, steps, bits=4):
-    """The GPTQ paper's loop on the grid that rounding to the nearest chose, with an inverse."""
+def compensated(weight, x, model):
+    """The GPTQ paper's loop, with an inverse, on the 4-bit grid of the model's first node."""
+    node = model.graph.node[0]
+    _, steps = weight_of(model, node)
+    lowest = -codes_in(constants(model)[node.input[3]], 4).repeat(32, 1)
     covariance = x.T.astype("f8") @ x
     diagonal = np.diag(covariance)
     typical = np.sort(diagonal)[len(diagonal) // 2]
     covariance += np.diag(typical * (0.01 + 0.5 * x.shape[1] / len(x)) + 1e-4 * diagonal)
-    blocks = np.rint(numbers / steps).reshape(len(weight), -1, 32)
-    low, high = blocks.min(2), blocks.max(2)
-    # The far end of a block is an end of its grid.
-    far_is_high = weight.reshape(blocks.shape).max(2) > -weight.reshape(blocks.shape).min(2)
-    lowest = np.where(far_is_high, high - (2**bits - 1), low).repeat(32, 1)
     inverse, aims, result = np.linalg.inv(covariance), weight.astype("f8"), np.zeros(weight.shape)
     for j in np.argsort(-diagonal):
-        codes = np.rint(aims[:, j] / steps[:, j]).clip(lowest[:, j], lowest[:, j] + 2**bits - 1)
+        codes = np.rint(aims[:, j] / steps[:, j]).clip(lowest[:, j], lowest[:, j] + 15)
         result[:, j] = codes * steps[:, j]
         aims -= np.outer((aims[:, j] - result[:, j]) / inverse[j, j], inverse[j])
         inverse -= np.outer(inverse[j], inverse[j]) / inverse[j, j]
@@ -54,10 +60,10 @@ def test_errors_are_compensated_as_in_gptq(tmp_path):
     data = ["--calibration_data", feeds_file(tmp_path, x=x)]
     result, report = apply(product(weight), tmp_path, *flags, *data)
 
-    nearest, steps = weight_of(plain, plain.graph.node[0])
+    nearest, _ = weight_of(plain, plain.graph.node[0])
     numbers, _ = weight_of(result, result.graph.node[0])
     # A tie that falls the other way changes the rest of its row.
-    same_rows = np.isclose(numbers, compensated(weight, x, nearest, steps), atol=1e-5).all(1)
+    same_rows = np.isclose(numbers, compensated(weight, x, result), atol=1e-5).all(1)
     assert same_rows.mean() > 0.95
     unseen = correlated(500)
     errors = [relative_error(unseen @ weight.T, unseen @ w.T) for w in (nearest, numbers)]
@@ -65,6 +71,32 @@ def test_errors_are_compensated_as_in_gptq(tmp_path):
     told = rounded_weights(report)["w"]
     assert told["error"] == pytest.approx(relative_error(weight, numbers), 1e-3)
     assert told["output_error"] == pytest.approx(errors[1], 0.1)
+
+
+def test_the_grid_suits_the_columns_that_cost_most(tmp_path):
+    weight = RNG.standard_normal((300, 128), np.float32)
+    x = RNG.standard_normal((4000, 128), np.float32)
+    x[:, ::32] *= 30
+    flags = ["--precision", "int4(block_size=32)"]
+    plain, _ = apply(product(weight), tmp_path, *flags)
+    data = ["--calibration_data", feeds_file(tmp_path, x=x)]
+    result, _ = apply(product(weight), tmp_path, *flags, *data)
+    forms = weight_of(result, result.graph.node[0])[0], compensated(weight, x, plain)
+    searched, usual = (relative_error(x @ weight.T, x @ form.T) for form in forms)
+    assert searched < 0.6 * usual
+
+
+@pytest.mark.parametrize("precision", ["int4", "int8"])
+def test_no_row_strays_from_what_its_format_allows(tmp_path, precision):
+    # Small inputs that foretell a huge one are asked for huge corrections.
+    weight = RNG.standard_normal((300, 128), np.float32)
+    x = RNG.standard_normal((4000, 128), np.float32)
+    x[:, 0] = 30 * x[:, 1:].sum(1)
+    data = ["--calibration_data", feeds_file(tmp_path, x=x), "--verify"]
+    result, _ = apply(product(weight), tmp_path, "--precision", precision, *data)
+    numbers, steps = weight_of(result, result.graph.node[0])
+    moved = np.linalg.norm(numbers - weight, axis=1) / np.linalg.norm(steps, axis=1)
+    assert 0.5 < moved.max() <= 0.65
 
 
 @pytest.mark.parametrize("x", [np.zeros((9, 128)), correlated(1), correlated(50) * 1e15])

@@ -21,6 +21,10 @@ using Eigen::MatrixXf;
 
 // Rows that are rounded together, and columns whose corrections are gathered in one product.
 constexpr Index kTileRows = 128, kPanel = 32;
+// How far a row may move, in steps and as a root mean square. Rounding alone gives 0.29. A row
+// that strays further is rounded again with the next of these limits on each correction.
+constexpr double kFurthest = 0.65;
+constexpr float kReaches[] = {8, 4, 2, 1, 0.5F, 0, 0};
 constexpr float kPi = std::numbers::pi_v<float>;
 
 // A few tokens have activations thousands of times the others', so the mean would not do.
@@ -103,36 +107,74 @@ class Compensator::Tile {
   /// Gives the sums of squares of the change, and of what that changes in the results.
   std::pair<double, double> round(const Target& target, DType scale_type, const std::string& name,
                                   const OutputFile& file) const {
-    std::vector<RowRounder> rounders(rows_, RowRounder(target.format, columns_, scale_type));
-    const Index blocks = target.format.blocks(columns_);
-    MatrixXf steps(rows_, blocks), inverses(rows_, blocks), zeros(rows_, blocks);
+    Rounding rounding = start(target.format, scale_type, name);
+    for (const float reach : kReaches) {
+      choose_codes(rounding, target.format);
+      const Eigen::ArrayXd moved = rounding.errors.cast<double>().rowwise().squaredNorm();
+      const Eigen::ArrayXd step = rounding.steps.cast<double>().array().square().rowwise().mean();
+      const auto strays = (moved > kFurthest * kFurthest * step * columns_).eval();
+      if (!strays.any()) break;
+      rounding.reaches = strays.select(reach, rounding.reaches);
+    }
+    write(rounding.rows, target, scale_type, file);
+    return {rounding.errors.cast<double>().squaredNorm(),
+            output_squares_of(rounding.errors, rounding.aims)};
+  }
+
+ private:
+  struct Rounding {
+    std::vector<RowRounder> rows;
+    /// For each row and block.
+    MatrixXf steps, inverses, zeros;
+    /// By how many steps a correction may move a number of each row.
+    Eigen::ArrayXf reaches;
+    /// `aims` is what each column should come to, and in the end how far it is from that.
+    MatrixXf aims, errors;
+  };
+
+  Rounding start(const BlockFormat& format, DType scale_type, const std::string& name) const {
+    const Index blocks = format.blocks(columns_);
+    const MatrixXf by_block(rows_, blocks);
+    Rounding rounding{
+        .rows = std::vector(rows_, RowRounder(format, columns_, scale_type)),
+        .steps = by_block,
+        .inverses = by_block,
+        .zeros = by_block,
+        .reaches = Eigen::ArrayXf::Constant(rows_, static_cast<float>(format.highest_code())),
+        .errors = MatrixXf(rows_, columns_)};
     const RowRounder::Refine search = [&](size_t first, auto numbers, RowRounder::Grid usual) {
       // The errors of 8 bits are too small to be worth the time.
-      if (target.format.bits == 8) return usual;
-      return best_grid(target.format, numbers, std::span(owner_.stakes_).subspan(first), usual);
+      if (format.bits == 8) return usual;
+      return best_grid(format, numbers, std::span(owner_.stakes_).subspan(first), usual);
     };
     for (Index row = 0; row < rows_; ++row) {
-      if (!rounders[row].take(DType::float32, &stored_[row * columns_], search))
+      if (!rounding.rows[row].take(DType::float32, &stored_[row * columns_], search))
         throw_not_finite(name);
-      const Grids grids = rounders[row].grids();
-      steps.row(row) = Eigen::RowVectorXf::Map(grids.steps, blocks);
-      inverses.row(row) = Eigen::RowVectorXf::Map(grids.inverses, blocks);
-      zeros.row(row) = Eigen::RowVectorXf::Map(grids.zeros, blocks);
+      const Grids grids = rounding.rows[row].grids();
+      rounding.steps.row(row) = Eigen::RowVectorXf::Map(grids.steps, blocks);
+      rounding.inverses.row(row) = Eigen::RowVectorXf::Map(grids.inverses, blocks);
+      rounding.zeros.row(row) = Eigen::RowVectorXf::Map(grids.zeros, blocks);
     }
+    return rounding;
+  }
 
-    // `aims` is what each column should come to, and in the end how far it is from that.
-    MatrixXf aims = numbers_, errors(rows_, columns_);
-    const auto highest = static_cast<float>(target.format.highest_code());
+  void choose_codes(Rounding& rounding, const BlockFormat& format) const {
+    auto& [rounders, steps, inverses, zeros, reaches, aims, errors] = rounding;
+    aims = numbers_;
+    const auto highest = static_cast<float>(format.highest_code());
     for (Index end = columns_; end > 0; end -= kPanel) {
       const Index start = std::max<Index>(end - kPanel, 0), done = columns_ - end;
       aims.middleCols(start, end - start).noalias() +=
           errors.rightCols(done) * factor_.block(end, start, done, end - start);
       for (Index j = end - 1; j >= start; --j) {
-        const Index column = owner_.order_[j], block = column / target.format.block_size;
+        const Index column = owner_.order_[j], block = column / format.block_size;
         aims.col(j).noalias() +=
             errors.middleCols(j + 1, end - j - 1) * factor_.col(j).segment(j + 1, end - j - 1);
         for (Index row = 0; row < rows_; ++row) {
-          const float place = aims(row, j) * inverses(row, block) + zeros(row, block);
+          const float own = numbers_(row, j) * inverses(row, block);
+          const float place =
+              zeros(row, block) + std::clamp(aims(row, j) * inverses(row, block),
+                                             own - reaches[row], own + reaches[row]);
           const auto code = static_cast<uint8_t>(std::min(std::max(0.0F, place), highest) + 0.5F);
           const float rounded = (static_cast<float>(code) - zeros(row, block)) * steps(row, block);
           rounders[row].codes()[column] = code;
@@ -141,11 +183,8 @@ class Compensator::Tile {
         }
       }
     }
-    write(rounders, target, scale_type, file);
-    return {errors.cast<double>().squaredNorm(), output_squares_of(errors, aims)};
   }
 
- private:
   // `mixed` is `matrix` times the factor. The damping is no part of what the data showed.
   double output_squares_of(const MatrixXf& matrix, const MatrixXf& mixed) const {
     double sum = 0;
