@@ -51,7 +51,9 @@ SizeOrigins::SizeOrigins(Analysis& analysis) : analysis_(analysis) {
     const Shape shape = analysis.type(input).shape.value_or(Shape());
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis].value()) continue;
-      sources_[shape[axis]].push_back({input, axis, shape.size()});
+      std::vector<Source>& sources = sources_[shape[axis]];
+      sources.insert(std::ranges::upper_bound(sources, shape.size(), {}, &Source::rank),
+                     {input, axis, shape.size()});
       mentions(shape[axis], [&](const Symbol& symbol) {
         if (symbol.kind == Symbol::Kind::named && ++axes_with[symbol.name] == 2)
           shared_names_.emplace(symbol.name, shared_names_.size());
@@ -59,8 +61,6 @@ SizeOrigins::SizeOrigins(Analysis& analysis) : analysis_(analysis) {
       });
     }
   }
-  const auto by_rank = [](const Source& a, const Source& b) { return a.rank < b.rank; };
-  for (auto& [size, sources] : sources_) std::stable_sort(sources.begin(), sources.end(), by_rank);
   if (shared_names_.empty()) return;
 
   origins_.resize(analysis.model().value_count());

@@ -140,7 +140,7 @@ def in_dequantization(model: Model, node: NodeProto, dtype: int) -> list[Stored]
 def unpacked(packed: Array, bits: int) -> Array:
     """The lowest bits of a byte come first."""
     parts = packed.astype(np.uint8)[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)
-    return (parts & (2**bits - 1)).reshape(len(packed), -1).astype(np.float32)
+    return np.asarray(parts & (2**bits - 1), np.float32).reshape(len(packed), -1)
 
 
 def in_experts(model: Model, node: NodeProto, dtype: int) -> list[Stored]:
