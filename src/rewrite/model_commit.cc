@@ -175,12 +175,12 @@ Outcome ModelCommit::plan_names() {
   // A value that is both an input and an output keeps its name for the role that is not renamed.
   std::unordered_map<const Value*, std::set<Claim::Role>> renamed;
   for (const Claim& claim : changes_.claims) renamed[claim.value].insert(claim.role);
-  for (const auto& [value, roles] : renamed) {
-    const auto held = holders.find(value->name);
-    if (held != holders.end() && held->second == value &&
-        (roles.size() > 1 || !value->is_input() || !is_model_output(*value)))
-      holders.erase(held);
-  }
+  std::erase_if(holders, [&](const auto& held) {
+    const Value* value = held.second;
+    const auto roles = renamed.find(value);
+    return roles != renamed.end() &&
+           (roles->second.size() > 1 || !value->is_input() || !is_model_output(*value));
+  });
   for (const Claim& claim : changes_.claims) {
     Value* holder = std::exchange(holders[claim.name], claim.value);
     if (!holder) continue;

@@ -5,6 +5,7 @@
 
 #include "analysis/analysis.h"
 #include "graft/questions.h"
+#include "ir/symbolic.h"
 #include "ir/walk.h"
 #include "ops/operators.h"
 #include "recognition/nbits.h"

@@ -175,6 +175,7 @@ class Compensator::Tile {
           const float place =
               zeros(row, block) + std::clamp(aims(row, j) * inverses(row, block),
                                              own - reaches[row], own + reaches[row]);
+          // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is not negative, and lround is slow.
           const auto code = static_cast<uint8_t>(std::min(std::max(0.0F, place), highest) + 0.5F);
           const float rounded = (static_cast<float>(code) - zeros(row, block)) * steps(row, block);
           rounders[row].codes()[column] = code;

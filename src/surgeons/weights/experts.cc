@@ -66,8 +66,9 @@ Outcome stage_experts(Match& m, Edit& edit, const Settings& settings,
 
   BlockFormat format{settings.bits, settings.block_size.value_or(32),
                      settings.symmetric || !settings.kernels.expert_zero_points};
-  for (auto entry = settings.bits_for.rbegin(); entry != settings.bits_for.rend(); ++entry)
-    if (is_called(entry->first)) format.bits = entry->second;
+  const auto asked = std::ranges::find_if(
+      settings.bits_for, [&](const auto& entry) { return is_called(entry.first); });
+  if (asked != settings.bits_for.end()) format.bits = asked->second;
   GRAFT_TRY(check_kernel(m, settings, format));
 
   Inputs inputs(kNewInputs);

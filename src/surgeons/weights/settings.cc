@@ -31,9 +31,9 @@ std::vector<std::pair<std::string, int>> read_bits_for(const std::string& source
 }
 
 template <class T>
-T option_or(const Rewriter& rewriter, const std::string& name, T fallback) {
+T option_or(const Rewriter& rewriter, const std::string& name, const T& fallback) {
   const T* given = rewriter.options().find<T>(name);
-  return given ? *given : std::move(fallback);
+  return given ? *given : fallback;
 }
 
 template <class T, class Check>
