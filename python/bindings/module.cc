@@ -12,8 +12,10 @@
 #include "condition.h"
 #include "graft/apply.h"
 #include "graft/verify.h"
+#include "io/safetensors.h"
 #include "package/overview.h"
 #include "pipeline/catalog.h"
+#include "pipeline/disk_run.h"
 #include "pipeline/user_surgeons.h"
 #include "platform/interpreter.h"
 #include "report/render.h"
@@ -56,7 +58,8 @@ std::unique_ptr<Model> load(const Source& source) {
 // A serialized model has no `output`. Without one, the result is returned serialized.
 nb::tuple apply_to(const Source& source, const std::optional<Path>& output, ApplyOptions options,
                    const std::optional<VerifyOptions>& checks, const std::vector<RuleText>& rules,
-                   nb::handle progress, nb::handle task_progress) {
+                   nb::handle progress, nb::handle task_progress,
+                   const std::optional<Capture>& capture) {
   UserSurgeons own;
   for (const auto& [rule_text, origin, check] : rules)
     own.add(parse_rules(rule_text, origin, condition_from(check)), origin);
@@ -85,7 +88,7 @@ nb::tuple apply_to(const Source& source, const std::optional<Path>& output, Appl
     const nb::gil_scoped_release released;
     if (on_disk) {
       const std::string from = path->string(), to = output.value_or(Path()).string();
-      report = checks ? apply_verified(from, to, options, *checks) : apply(from, to, options);
+      report = apply_on_disk(from, to, options, checks, {}, capture);
     } else {
       report = checks ? apply_verified(*model, options, *checks) : apply(*model, options);
       if (!options.dry_run) result = serialize_model(*model);
@@ -124,6 +127,13 @@ std::string catalog() {
   std::vector<const Surgeon*> surgeons;
   for (const Surgeon& surgeon : Registry::builtin().all()) surgeons.push_back(&surgeon);
   return catalog_json(surgeons);
+}
+
+std::map<std::string, std::tuple<int, Ints>> safetensors(const Path& path) {
+  std::map<std::string, std::tuple<int, Ints>> types;
+  for (const auto& [name, tensor] : read_safetensors(path, false))
+    types[name] = {static_cast<int>(tensor.dtype()), tensor.shape()};
+  return types;
 }
 
 void set_error(const char* kind, const char* message, const std::string& hint) {
@@ -180,6 +190,7 @@ void bind_options(nb::module_& module) {
       .def("protect", [](ApplyOptions& self, const Path& path) {
         self.protected_files.push_back(path.string());
       });
+  nb::class_<Capture>(module, "Capture").def(nb::init<std::string, Path>());
   nb::class_<VerifyOptions>(module, "VerifyOptions")
       .def(nb::init<>())
       .def_rw("python", &VerifyOptions::python)
@@ -194,7 +205,8 @@ void bind(nb::module_& module) {
   bind_constant(module);
   bind_options(module);
   module.def("apply", apply_to, "source"_a, "output"_a.none(), "options"_a, "checks"_a.none(),
-             "rules"_a, "progress"_a.none(), "task_progress"_a.none());
+             "rules"_a, "progress"_a.none(), "task_progress"_a.none(), "capture"_a.none());
+  module.def("safetensors", safetensors);
   module.def("set_host_python", [](const Path& path) { set_host_python(path.string()); });
   module.def("inspect", inspect, "source"_a, "other"_a.none());
   module.def("catalog", catalog);

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from onnx_graft import _native
 from onnx_graft._errors import UsageError
 from onnx_graft._rules import Rules, native_rules
-from onnx_graft._source import ModelLike, StrPath, source_of
+from onnx_graft._source import Captured, ModelLike, StrPath, source_of
 
 if TYPE_CHECKING:
     import onnx
@@ -178,8 +178,11 @@ def apply(
             copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
             copy.write_bytes(source)
             source = copy
+        capture = None
+        if isinstance(model, Captured):
+            capture = _native.Capture(model.checkpoint, model.bindings or "")
         stored, summary, serialized = _native.apply(
-            source, path, options, checks, own, progress, task_progress
+            source, path, options, checks, own, progress, task_progress, capture
         )
 
     report = json.loads(stored)

@@ -66,6 +66,8 @@ class Apply final : public Command {
     arguments.flag("--dry_run", options_.dry_run, "Do everything but write the model");
     arguments.flag("--reuse_weights", options_.write.reuse_weights,
                    "Leave unchanged weights in the input's data file");
+    arguments.hidden_option("--captured_from", checkpoint_);
+    arguments.hidden_option("--captured_bindings", bindings_);
     rules_.declare(arguments);
     reporting_.declare(arguments);
   }
@@ -80,7 +82,9 @@ class Apply final : public Command {
     options_.write.progress = [&](uint64_t done, uint64_t total) { bar.update(done, total); };
     TaskLine line;
     options_.task_progress = [&](std::string_view task, double share) { line.update(task, share); };
-    return reporting_.run(input_, output_, options_);
+    std::optional<Capture> capture;
+    if (!checkpoint_.empty()) capture = Capture{checkpoint_, bindings_};
+    return reporting_.run(input_, output_, options_, capture);
   }
 
  private:
@@ -89,6 +93,8 @@ class Apply final : public Command {
   std::string surgeons_;
   std::string components_;
   std::string sizes_;
+  std::string checkpoint_;
+  std::string bindings_;
   ApplyOptions options_;
   UserRules rules_;
   Reporting reporting_;

@@ -23,7 +23,8 @@ void refuse_extras(const CLI::App& app) {
       throw UsageError(text("{} does not expect {}", app.get_name(), quote(word)));
     std::vector<std::string> flags;
     for (const CLI::Option* option : app.get_options())
-      for (const std::string& name : option->get_lnames()) flags.push_back("--" + name);
+      for (const std::string& name : option->get_lnames())
+        if (!option->get_group().empty()) flags.push_back("--" + name);
     throw UsageError(text("{} has no flag {}", app.get_name(), quote(word)), suggest(word, flags));
   }
 }
@@ -69,6 +70,10 @@ void Arguments::option(const std::string& names, std::string& target, const std:
 void Arguments::option(const std::string& names, std::vector<std::string>& target,
                        const std::string& help) {
   app_.add_option(names, target, help)->allow_extra_args(false)->delimiter('\0')->take_all();
+}
+
+void Arguments::hidden_option(const std::string& names, std::string& target) {
+  app_.add_option(names, target)->group("");
 }
 
 int dispatch(const std::vector<CommandEntry>& commands, const std::vector<std::string>& words) {

@@ -22,6 +22,8 @@ class Arguments {
               bool required = false);
   /// May be given several times.
   void option(const std::string& names, std::vector<std::string>& target, const std::string& help);
+  /// For graft's own use. The help leaves it out.
+  void hidden_option(const std::string& names, std::string& target);
 
  private:
   CLI::App& app_;

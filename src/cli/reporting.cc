@@ -46,8 +46,8 @@ void Reporting::declare(Arguments& arguments) {
   arguments.option("--report", report_paths_, "Write what was done to this .json or .html file");
 }
 
-int Reporting::run(const std::string& input, const std::string& output,
-                   ApplyOptions options) const {
+int Reporting::run(const std::string& input, const std::string& output, ApplyOptions options,
+                   const std::optional<Capture>& capture) const {
   std::deque<ReportFile> files(report_paths_.begin(), report_paths_.end());
   RunHooks hooks;
   hooks.check_files = [&](const RunFiles& used) {
@@ -61,7 +61,8 @@ int Reporting::run(const std::string& input, const std::string& output,
   std::optional<VerifyOptions> checks;
   if (verify_ || !feeds_.empty()) checks = VerifyOptions{.feeds = feeds_};
 
-  const Report report = apply_on_disk(input, output, options, checks, hooks);
+  const Report report = apply_on_disk(input, output, options, checks, hooks, capture);
+  if (capture && capture->bindings.empty()) return 0;
   for (ReportFile& file : files) file.publish(report);
   fmt::print("{}", summary_of(report, explain_));
   std::fflush(stdout);

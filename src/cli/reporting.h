@@ -1,10 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "cli/arguments.h"
 #include "graft/apply.h"
+#include "pipeline/capture.h"
 
 namespace graft::cli {
 
@@ -13,7 +15,8 @@ class Reporting {
  public:
   void declare(Arguments& arguments);
   /// Runs `apply`, and prints and stores what it did.
-  int run(const std::string& input, const std::string& output, ApplyOptions options) const;
+  int run(const std::string& input, const std::string& output, ApplyOptions options,
+          const std::optional<Capture>& capture) const;
 
  private:
   bool verify_ = false;

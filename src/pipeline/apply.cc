@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 
 Report report_for(const Plan& plan) {
   Report report;
-  report.input = plan.input.string();
+  report.input = plan.capture ? plan.capture->checkpoint : plan.input.string();
   report.warnings = plan.warnings;
   if (plan.target) report.target = text("{}/{}", plan.target->provider, plan.target->device);
   return report;
@@ -94,8 +94,8 @@ Report run_jobs(const Plan& plan, const ApplyOptions& options, const RunHooks& h
   report.output = join(paths);
 
   const std::vector<fs::path> side = side_inputs(plan, options);
-  // Even before the input is listed, so that `graft capture` hears of it before its export.
   check_files(side, {}, hooks);
+  if (plan.capture && plan.capture->bindings.empty()) return report;
   const Jobs jobs = make_jobs(plan, options, hooks);
   check_files(side, jobs, hooks);
   for (const auto& job : jobs) job->rewrite(report);
@@ -136,8 +136,12 @@ Report run_on_disk(const Plan& plan, const ApplyOptions& options, const RunHooks
 
 Report apply_on_disk(const std::string& input, const std::string& output,
                      const ApplyOptions& options, const std::optional<VerifyOptions>& checks,
-                     const RunHooks& hooks) {
-  return run_on_disk(make_plan(options, input, output, checks), options, hooks);
+                     const RunHooks& hooks, const std::optional<Capture>& capture) {
+  Plan plan = make_plan(options, input, output, checks);
+  plan.capture = capture;
+  if (capture && options.write.reuse_weights)
+    throw UsageError("a captured model cannot reuse weights, as it has no data file yet");
+  return run_on_disk(plan, options, hooks);
 }
 
 Report apply(Model& model, const ApplyOptions& options) {

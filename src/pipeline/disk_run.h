@@ -8,6 +8,7 @@
 
 #include "graft/apply.h"
 #include "graft/verify.h"
+#include "pipeline/capture.h"
 
 namespace graft {
 
@@ -32,6 +33,6 @@ struct RunHooks {
 /// `apply` from path to path, or with `checks`, `apply_verified`.
 Report apply_on_disk(const std::string& input, const std::string& output,
                      const ApplyOptions& options, const std::optional<VerifyOptions>& checks,
-                     const RunHooks& hooks = {});
+                     const RunHooks& hooks = {}, const std::optional<Capture>& capture = {});
 
 }  // namespace graft

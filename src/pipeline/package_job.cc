@@ -92,8 +92,8 @@ class PackageJob final : public Job {
     std::map<const Component*, StepGroups> work;
     for (const StepGroup& group : output_.groups)
       for (const Component* component : components_of(group)) work[component].push_back(&group);
-    // Sizes are fixed in every component, whatever else is done to it.
-    if (!options_.fixed_dims.empty())
+    // Sizes are fixed and weights are bound in every component, whatever else is done to it.
+    if (!options_.fixed_dims.empty() || plan_.capture)
       for (const Component& component : package_.components()) work.try_emplace(&component);
     return work;
   }
@@ -129,7 +129,7 @@ class PackageJob final : public Job {
   }
 
   bool asks_for_layout(const StepGroups& groups) const {
-    return options_.write.save_as_external_data ||
+    return plan_.capture || options_.write.save_as_external_data ||
            std::ranges::any_of(groups, [](const StepGroup* group) {
              return group->layout && group->layout->save_as_external_data;
            });

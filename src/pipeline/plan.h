@@ -8,6 +8,7 @@
 #include "graft/apply.h"
 #include "graft/surgeon.h"
 #include "graft/verify.h"
+#include "pipeline/capture.h"
 
 namespace graft {
 
@@ -60,6 +61,7 @@ struct Plan {
   /// As in Olive, an output without a model's extension is then a folder for the input's name.
   bool is_from_config = false;
   std::optional<VerifyOptions> verify;
+  std::optional<Capture> capture;
   std::vector<std::string> warnings;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/strings.h"
+#include "io/bindings.h"
 #include "io/encoded_model.h"
 #include "ir/walk.h"
 #include "pipeline/checker_watch.h"
@@ -56,7 +57,11 @@ std::unique_ptr<Model> StepRunner::read(const std::filesystem::path& path,
                     advice_to_add(needed, registry_of(options_)));
       ++done_by_reader_[surgeon];
     };
-  return read_model(path.string(), options);
+  std::unique_ptr<Model> model = read_model(path.string(), options);
+  if (plan_.capture)
+    bind_weights(*model,
+                 plan_.capture->bindings / (path.lexically_relative(plan_.input) += ".json"));
+  return model;
 }
 
 StepRunner::Result StepRunner::run(Model& model, const std::string& component,

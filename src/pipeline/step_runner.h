@@ -22,7 +22,8 @@ class StepRunner {
 
   StepRunner(const Plan& plan, const ApplyOptions& options) : plan_(plan), options_(options) {}
 
-  /// Lets in the repeated definitions that one of the steps is there to drop.
+  /// Lets in the repeated definitions that one of the steps is there to drop, and binds the
+  /// weights of a captured model.
   std::unique_ptr<Model> read(const std::filesystem::path& path, const StepGroups& groups);
 
   /// `component` is empty for a model that is not in a package.

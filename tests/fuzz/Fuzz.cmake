@@ -1,6 +1,6 @@
 # libFuzzer targets. Clang compiles and instruments only the sources under test; the rest comes
 # from this build's libraries, whichever compiler made them.
-option(GRAFT_FUZZ "Add the targets fuzz_reader, fuzz_dim and fuzz_surgeon_list" OFF)
+option(GRAFT_FUZZ "Add the targets fuzz_reader, fuzz_safetensors, fuzz_dim and fuzz_surgeon_list" OFF)
 if(NOT GRAFT_FUZZ)
   return()
 endif()
@@ -24,5 +24,6 @@ function(graft_fuzzer name)
 endfunction()
 
 graft_fuzzer(reader io/wire.cc io/from_proto.cc io/tensor_proto.cc)
+graft_fuzzer(safetensors io/safetensors.cc base/json.cc)
 graft_fuzzer(dim ir/dim_parser.cc ir/dim.cc ir/symbolic.cc)
 graft_fuzzer(surgeon_list pipeline/surgeon_list.cc base/strings.cc)
