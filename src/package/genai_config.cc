@@ -9,7 +9,9 @@
 #include "graft/error.h"
 #include "graft/text.h"
 #include "ops/runtime_ops.h"
+#include "package/cache_sharing.h"
 #include "package/genai_settings.h"
+#include "package/name_pattern.h"
 #include "platform/file.h"
 
 namespace graft {
@@ -20,7 +22,6 @@ using Roles = std::map<std::string, std::string>;
 
 constexpr const char* kShareKey = "past_present_share_buffer";
 constexpr const char* kCountedLength = "current_sequence_length";
-constexpr std::string_view kLayer = "%d";
 constexpr int kIndent = 4;
 
 // What GenAI takes a decoder's role to be called when the config does not say.
@@ -98,45 +99,10 @@ Roles roles_of(const Json& section, const std::string& side, bool is_decoder) {
   return roles;
 }
 
-// The layer number that makes `pattern` into `name`; "" if it is that name without one.
-std::optional<std::string> layer_in(std::string_view name, std::string_view pattern) {
-  const size_t hole = pattern.find(kLayer);
-  if (hole == std::string_view::npos)
-    return name == pattern ? std::optional<std::string>("") : std::nullopt;
-  const std::string_view tail = pattern.substr(hole + kLayer.size());
-  if (name.size() <= hole + tail.size() || !name.starts_with(pattern.substr(0, hole)) ||
-      !name.ends_with(tail))
-    return std::nullopt;
-  const std::string layer(name.substr(hole, name.size() - hole - tail.size()));
-  if (layer.find_first_not_of("0123456789") != std::string::npos) return std::nullopt;
-  return layer;
-}
-
-struct Member {
-  std::string layer;
-  std::string name;
-};
-
-// The one pattern that spells every member's name.
-std::optional<std::string> pattern_of(const std::vector<Member>& members) {
-  const auto& [layer, name] = members.front();
-  if (layer.empty()) return name;
-  if (name.find('%') != std::string::npos) return std::nullopt;  // GenAI hands it to printf.
-  for (size_t hole = name.find(layer); hole != std::string::npos;
-       hole = name.find(layer, hole + 1)) {
-    const std::string pattern = std::string(name).replace(hole, layer.size(), kLayer);
-    if (std::ranges::all_of(members, [&](const Member& member) {
-          return layer_in(member.name, pattern) == member.layer;
-        }))
-      return pattern;
-  }
-  return std::nullopt;
-}
-
 void follow_side(Json& section, const std::string& side, bool is_decoder,
                  std::span<const Port> ports) {
   for (const auto& [role, pattern] : roles_of(section, side, is_decoder)) {
-    std::vector<Member> members;
+    std::vector<LayerName> members;
     bool was_used = false;
     for (const Port& port : ports) {
       const auto layer = port.is_new ? std::nullopt : layer_in(port.first_name, pattern);
@@ -147,7 +113,7 @@ void follow_side(Json& section, const std::string& side, bool is_decoder,
       if (was_used && section.contains(side)) section[side].erase(role);
       continue;
     }
-    const auto keeps = [&pattern = pattern](const Member& member) {
+    const auto keeps = [&pattern = pattern](const LayerName& member) {
       return layer_in(member.name, pattern) == member.layer;
     };
     if (std::ranges::all_of(members, keeps)) continue;
@@ -176,32 +142,6 @@ bool pads_with_end_token(const Json& model) {
   const Json* pad = at(model, {"pad_token_id"});
   const Json* ends = at(model, {"eos_token_id"});
   return pad && ends && std::find(ends->begin(), ends->end(), *pad) != ends->end();
-}
-
-enum class Cache : uint8_t {
-  /// GroupQueryAttention updates it in place, and nothing else looks at it.
-  shareable,
-  /// Some other operator updates it in place, and the config knows best.
-  fixed,
-  growing,
-};
-
-Cache kind_of(const Value& past) {
-  const auto is_updated_in_place = [](const Use& use) {
-    const Node& node = *use.node;
-    return node.is("TensorScatter") || node.is("ScatterND") ||
-           node.op_type.starts_with("DecoderMasked") ||
-           (node.is(mha::kOp) && node.input(mha::kPastLength));
-  };
-  if (std::ranges::any_of(past.uses(), is_updated_in_place)) return Cache::fixed;
-  if (past.uses().size() != 1) return Cache::growing;
-  const auto [node, slot] = past.uses().front();
-  if (!node->is(gqa::kOp) || (slot != gqa::kPastKey && slot != gqa::kPastValue))
-    return Cache::growing;
-  const Value* present = node->output(slot - gqa::kPastKey + 1);
-  const bool is_only_returned = present && present->uses().size() == 1 &&
-                                present->uses().front().node == &past.graph().sink();
-  return is_only_returned ? Cache::shareable : Cache::growing;
 }
 
 void set_option(Json& options, std::string_view key, std::string_view value) {
@@ -240,6 +180,12 @@ GenaiConfig::GenaiConfig(std::filesystem::path path) : path_(std::move(path)) {
   was_capturable_ = is_capturable_ = shares_buffer();
 }
 
+GenaiConfig::GenaiConfig(std::filesystem::path path, const Json& draft)
+    : path_(std::move(path)),
+      root_(std::make_unique<Json>(draft)),
+      was_capturable_(false),
+      is_capturable_(false) {}
+
 GenaiConfig::~GenaiConfig() = default;
 
 bool GenaiConfig::shares_buffer() const {
@@ -269,11 +215,8 @@ std::vector<std::string> GenaiConfig::follow_interface(const std::string& file,
       if (!port.is_new || port.name.empty() || port.value->initializer()) continue;
       if (const char* role = is_decoder ? length_role(section, port.first_name) : nullptr) {
         section["inputs"][role] = port.name;
-        if (std::string_view(role) == kCountedLength && pads_with_end_token((*root_)["model"]))
-          warnings.push_back(
-              text("GenAI counts {} up to the first pad token, and here that also ends a turn; set "
-                   "pad_token_id in {} to a token that no prompt holds",
-                   quote(port.name), kFileName));
+        if (std::string_view(role) == kCountedLength)
+          std::ranges::move(check_pad_token(), std::back_inserter(warnings));
       } else {
         warnings.push_back(
             text("{} has no role for the new input {}", kFileName, quote(port.name)));
@@ -283,19 +226,35 @@ std::vector<std::string> GenaiConfig::follow_interface(const std::string& file,
   return warnings;
 }
 
+std::vector<std::string> GenaiConfig::check_pad_token() const {
+  const Json* length = at(std::as_const(*root_), {"model", "decoder", "inputs", kCountedLength});
+  if (!length || !length->is_string() || !pads_with_end_token(root_->at("model"))) return {};
+  return {
+      text("GenAI counts {} up to the first pad token, and here that also ends a turn; set "
+           "pad_token_id in {} to a token that no prompt holds",
+           quote(length->get<std::string>()), kFileName)};
+}
+
 void GenaiConfig::follow_caches(const Model& decoder, const GenaiSettings* target, bool may_start) {
   const Json* section = at(*root_, {"model", "decoder"});
   if (!section) return;
   const Roles roles = roles_of(*section, "inputs", true);
+  const auto has_role = [&](const Value& input, const char* role) {
+    return roles.contains(role) && layer_in(input.name, roles.at(role));
+  };
+  // Without recurrent states, GenAI gives each convolution two buffers whatever the setting.
+  const bool shares_states = roles.contains("past_recurrent_names");
   std::optional<Cache> worst;
   bool has_bias = false;
   for (const Value* input : decoder.graph().inputs()) {
-    if (!layer_in(input->name, roles.at("past_key_names")) &&
-        !layer_in(input->name, roles.at("past_value_names")))
-      continue;
-    const Cache kind = kind_of(*input);
-    worst = std::max(worst.value_or(kind), kind);
-    has_bias = has_bias || (kind == Cache::shareable && input->uses()[0].node->input(gqa::kBias));
+    if (has_role(*input, "past_key_names") || has_role(*input, "past_value_names")) {
+      const Cache kind = kind_of_cache(*input);
+      worst = std::max(worst.value_or(kind), kind);
+      has_bias |= kind == Cache::shareable && input->uses()[0].node->input(gqa::kBias);
+    } else if (shares_states &&
+               (has_role(*input, "past_conv_names") || has_role(*input, "past_recurrent_names"))) {
+      worst = std::max(worst.value_or(Cache::shareable), kind_of_state(*input));
+    }
   }
 
   bool shares = shares_buffer() || (may_start && worst == Cache::shareable);
@@ -363,7 +322,7 @@ std::vector<std::pair<std::string, std::string>> GenaiConfig::settings() const {
 }
 
 std::optional<std::string> GenaiConfig::changed_text() const {
-  if (*root_ == *original_) return std::nullopt;
+  if (original_ && *root_ == *original_) return std::nullopt;
   return dump_json(*root_, kIndent) + "\n";
 }
 

@@ -19,6 +19,8 @@ class GenaiConfig {
   static constexpr const char* kFileName = "genai_config.json";
 
   explicit GenaiConfig(std::filesystem::path path);
+  /// For a package that has no file at `path`.
+  GenaiConfig(std::filesystem::path path, const Json& draft);
   GenaiConfig(const GenaiConfig&) = delete;
   GenaiConfig& operator=(const GenaiConfig&) = delete;
   ~GenaiConfig();
@@ -29,6 +31,9 @@ class GenaiConfig {
   /// Updates the names that the config has for the model in `file`. Returns warnings.
   std::vector<std::string> follow_interface(const std::string& file,
                                             const InterfaceChanges& changes);
+
+  /// A warning, if the pad token would make GenAI miscount a prompt.
+  std::vector<std::string> check_pad_token() const;
 
   /// Decides whether past and present are one buffer. It is turned on only with `may_start`.
   void follow_caches(const Model& decoder, const GenaiSettings* target, bool may_start);
@@ -47,6 +52,7 @@ class GenaiConfig {
   void stop_capture();
 
   std::filesystem::path path_;
+  /// Null for a draft.
   std::unique_ptr<Json> original_;
   std::unique_ptr<Json> root_;
   bool was_capturable_;

@@ -3,6 +3,7 @@
 #include "base/strings.h"
 #include "ops/runtime_ops.h"
 #include "package/genai_config.h"
+#include "package/genai_draft.h"
 #include "package/genai_settings.h"
 #include "package/package_writer.h"
 #include "pipeline/job.h"
@@ -36,10 +37,9 @@ class PackageJob final : public Job {
         folder_(output.path, while_waiting),
         package_(read_package()),
         writer_(package_, output.path, folder_, options.write.reuse_weights) {
-    if (package_.files().contains(GenaiConfig::kFileName)) {
-      genai_.emplace(package_.root() / GenaiConfig::kFileName);
-      if (plan.target) settings_ = &genai_settings_for(plan.target->provider, plan.target->device);
-    }
+    if (package_.files().contains(GenaiConfig::kFileName))
+      genai_ = std::make_unique<GenaiConfig>(package_.root() / GenaiConfig::kFileName);
+    if (plan.target) settings_ = &genai_settings_for(plan.target->provider, plan.target->device);
     decoder_ = package_.decoder(genai_ ? genai_->decoder_file() : "");
   }
 
@@ -56,17 +56,27 @@ class PackageJob final : public Job {
 
   void rewrite(Report& report) override {
     StepRunner runner(plan_, options_);
-    for (const auto& [component, groups] : work()) {
+    const std::map<const Component*, StepGroups> work = assign_work();
+    const bool drafts = decoder_ && wants_genai_draft(package_);
+    for (const auto& [component, groups] : work) {
       std::unique_ptr<Model> model = runner.read(package_.root() / component->file, groups);
       StepRunner::Result result = runner.run(*model, component->name, groups);
-      if (genai_) update_genai_config(*component, *model, result);
+      if (drafts && component == decoder_) {
+        draft_config(*model, result.interface, result.report.warnings);
+      } else if (genai_) {
+        update_genai_config(*component, *model, result);
+      }
       report.models.push_back(std::move(result.report));
       if (!result.changed && !asks_for_layout(groups)) continue;
       WriteOptions write = write_options(options_, groups, *model);
       writer_.replace_model(*component, std::move(model), std::move(write));
     }
     runner.finish();
-    if (settings_) genai_->set_provider(*settings_);
+    if (drafts && !work.contains(decoder_)) {
+      const std::unique_ptr<Model> model = runner.read(package_.root() / decoder_->file, {});
+      draft_config(*model, InterfaceChanges(model->graph()), report.warnings);
+    }
+    if (genai_ && settings_) genai_->set_provider(*settings_);
     if (auto config = genai_ ? genai_->changed_text() : std::nullopt)
       writer_.replace_text(GenaiConfig::kFileName, std::move(*config));
   }
@@ -88,7 +98,7 @@ class PackageJob final : public Job {
     return Package(plan_.input, output_folders(plan_));
   }
 
-  std::map<const Component*, StepGroups> work() const {
+  std::map<const Component*, StepGroups> assign_work() const {
     std::map<const Component*, StepGroups> work;
     for (const StepGroup& group : output_.groups)
       for (const Component* component : components_of(group)) work[component].push_back(&group);
@@ -135,6 +145,14 @@ class PackageJob final : public Job {
            });
   }
 
+  void draft_config(const Model& decoder, const InterfaceChanges& changes,
+                    std::vector<std::string>& warnings) {
+    GenaiDraft draft = draft_genai_config(package_, *decoder_, decoder, changes);
+    std::ranges::move(draft.warnings, std::back_inserter(warnings));
+    genai_ = std::move(draft.config);
+    if (genai_) genai_->follow_caches(decoder, settings_, true);
+  }
+
   void update_genai_config(const Component& component, const Model& model,
                            StepRunner::Result& result) {
     ModelReport& report = result.report;
@@ -154,8 +172,8 @@ class PackageJob final : public Job {
   Package package_;
   PackageWriter writer_;
   std::vector<std::string> staged_;
-  std::optional<GenaiConfig> genai_;
-  /// Set if there are both a config and a target.
+  std::unique_ptr<GenaiConfig> genai_;
+  /// Set if there is a target.
   const GenaiSettings* settings_ = nullptr;
   const Component* decoder_ = nullptr;
 };
