@@ -69,8 +69,9 @@ std::map<std::string, int64_t> special_tokens_of(const Package& package, const J
     if (const Json& content = member(token, "content"); content.is_string() && id)
       ids.try_emplace(content.get<std::string>(), *id);
   };
-  if (package.files().contains("tokenizer.json"))
-    for (const Json& token : added_tokens_in(File(package.root() / "tokenizer.json").read_all()))
+  if (package.files().contains(CheckpointConfigs::kVocabularyFile))
+    for (const Json& token :
+         added_tokens_in(File(package.root() / CheckpointConfigs::kVocabularyFile).read_all()))
       add(token, small_natural(member(token, "id")));
   for (const auto& [id, token] : member(settings, "added_tokens_decoder").items())
     add(token, small_natural(try_parse_json(id).value_or(Json())));

@@ -19,6 +19,7 @@ class CheckpointConfigs {
   static constexpr const char* kModelFile = "config.json";
   static constexpr const char* kGenerationFile = "generation_config.json";
   static constexpr const char* kTokenizerFile = "tokenizer_config.json";
+  static constexpr const char* kVocabularyFile = "tokenizer.json";
 
   /// Throws `Error` for a file that is no JSON object.
   explicit CheckpointConfigs(const Package& package);

@@ -182,18 +182,35 @@ Json config_for(const Component& component, const Graph& graph, const DecoderPor
   return {{"model", model}, {"search", search_for(configs, context, vocabulary)}};
 }
 
+// Nobody misses the file beside a model that generates nothing.
+bool is_said_to_generate(const Package& package) {
+  return package.files().contains(CheckpointConfigs::kGenerationFile);
+}
+
+std::string none_because(std::string_view reason) {
+  return text("no {} is written: {}", GenaiConfig::kFileName, reason);
+}
+
 }  // namespace
 
-bool wants_genai_draft(const Package& package) {
-  return !package.files().contains(GenaiConfig::kFileName) &&
-         package.files().contains(CheckpointConfigs::kModelFile);
+const Component* decoder_to_describe(const Package& package, std::vector<std::string>& warnings) {
+  if (package.files().contains(GenaiConfig::kFileName) ||
+      !package.files().contains(CheckpointConfigs::kModelFile))
+    return nullptr;
+  if (const Component* decoder = package.decoder(""); decoder && !package.is_encoder_decoder())
+    return decoder;
+  if (is_said_to_generate(package))
+    warnings.push_back(none_because(
+        package.is_encoder_decoder()
+            ? "GenAI runs an encoder and a decoder only as its own model builder exports them"
+            : text("GenAI needs one decoder, and the package has {}", join(package.names()))));
+  return nullptr;
 }
 
 GenaiDraft draft_genai_config(const Package& package, const Component& decoder, const Model& model,
                               const InterfaceChanges& changes) {
   const DecoderPorts ports(model.graph(), changes);
-  // Nobody misses the file beside a model that generates nothing.
-  if (!has_cache(ports) && !package.files().contains(CheckpointConfigs::kGenerationFile)) return {};
+  if (!has_cache(ports) && !is_said_to_generate(package)) return {};
   GenaiDraft draft;
   try {
     draft.config = std::make_unique<GenaiConfig>(
@@ -201,7 +218,7 @@ GenaiDraft draft_genai_config(const Package& package, const Component& decoder, 
         config_for(decoder, model.graph(), ports, CheckpointConfigs(package)));
   } catch (const Error& error) {
     // The models are of use without it.
-    return {nullptr, {text("no {} is written: {}", GenaiConfig::kFileName, error.what())}};
+    return {nullptr, {none_because(error.what())}};
   }
   draft.warnings = draft.config->check_pad_token();
   for (const std::string& obstacle : genai_obstacles(ports))

@@ -16,8 +16,9 @@ struct GenaiDraft {
   std::vector<std::string> warnings;
 };
 
-/// Whether the package lacks a `genai_config.json`, and has a checkpoint's config to make one from.
-bool wants_genai_draft(const Package& package);
+/// The component to make a `genai_config.json` for. Null if the package has that file, or lacks a
+/// checkpoint's config or a decoder that stands alone; a user who may expect the file is warned.
+const Component* decoder_to_describe(const Package& package, std::vector<std::string>& warnings);
 
 /// `model` is the package's `decoder` as it will be written, after `changes`.
 GenaiDraft draft_genai_config(const Package& package, const Component& decoder, const Model& model,

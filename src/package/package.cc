@@ -77,6 +77,12 @@ std::vector<Component> components_among(const std::set<std::string>& files) {
   return components;
 }
 
+// As "decoder" and "onnx/decoder_with_past_model" are for the decoder, and "vae_decoder" is not.
+bool is_named_for(const Component& component, const std::string& part) {
+  const std::string name = fs::path(component.name).filename().string();
+  return name == part || name.starts_with(part + "_");
+}
+
 // Nothing if the model cannot be read.
 std::optional<std::set<std::string>> try_data_of(const fs::path& root, const fs::path& model) {
   try {
@@ -117,8 +123,24 @@ const Component* Package::find(const std::string& name) const {
 const Component* Package::decoder(const std::string& configured_file) const {
   if (!configured_file.empty()) return find(configured_file);
   if (components_.size() == 1) return &components_.front();
-  const Component* named = find("decoder");
-  return named ? named : find("model");
+  for (const char* name : {"decoder", "model"})
+    if (const Component* named = find(name)) return named;
+  const std::vector<const Component*> variants = decoder_variants();
+  return variants.size() == 1 ? variants.front() : nullptr;
+}
+
+std::vector<const Component*> Package::decoder_variants() const {
+  std::vector<const Component*> variants;
+  for (const Component& component : components_)
+    if (is_named_for(component, "decoder")) variants.push_back(&component);
+  return variants;
+}
+
+bool Package::is_encoder_decoder() const {
+  return !decoder_variants().empty() &&
+         std::ranges::any_of(components_, [](const Component& component) {
+           return is_named_for(component, "encoder");
+         });
 }
 
 std::vector<std::string> Package::names() const {

@@ -38,9 +38,14 @@ class Package {
   /// Throws if one of `files()` is no longer as it was when the folder was listed.
   void require_unchanged(const std::string& file) const;
 
-  /// The model in `configured_file`, if that is not empty; or else the only one, or the one called
-  /// "decoder" or "model". Null if there is none.
+  /// The model in `configured_file`, if that is not empty; or else the only one, the one called
+  /// "decoder" or "model", or the only one of `decoder_variants()`. Null if there is none.
   const Component* decoder(const std::string& configured_file) const;
+
+  /// Optimum exports a decoder up to three times: without a cache, with one, and with both.
+  std::vector<const Component*> decoder_variants() const;
+
+  bool is_encoder_decoder() const;
 
   /// By name or file. Null if there is none.
   const Component* find(const std::string& name) const;

@@ -2,9 +2,11 @@
 
 #include "base/strings.h"
 #include "ops/runtime_ops.h"
+#include "package/checkpoint_configs.h"
 #include "package/genai_config.h"
 #include "package/genai_draft.h"
 #include "package/genai_settings.h"
+#include "package/genai_tokenizer.h"
 #include "package/package_writer.h"
 #include "pipeline/job.h"
 #include "pipeline/profiles.h"
@@ -57,11 +59,11 @@ class PackageJob final : public Job {
   void rewrite(Report& report) override {
     StepRunner runner(plan_, options_);
     const std::map<const Component*, StepGroups> work = assign_work();
-    const bool drafts = decoder_ && wants_genai_draft(package_);
+    const Component* described = decoder_to_describe(package_, report.warnings);
     for (const auto& [component, groups] : work) {
       std::unique_ptr<Model> model = runner.read(package_.root() / component->file, groups);
       StepRunner::Result result = runner.run(*model, component->name, groups);
-      if (drafts && component == decoder_) {
+      if (component == described) {
         draft_config(*model, result.interface, result.report.warnings);
       } else if (genai_) {
         update_genai_config(*component, *model, result);
@@ -72,8 +74,8 @@ class PackageJob final : public Job {
       writer_.replace_model(*component, std::move(model), std::move(write));
     }
     runner.finish();
-    if (drafts && !work.contains(decoder_)) {
-      const std::unique_ptr<Model> model = runner.read(package_.root() / decoder_->file, {});
+    if (described && !work.contains(described)) {
+      const std::unique_ptr<Model> model = runner.read(package_.root() / described->file, {});
       draft_config(*model, InterfaceChanges(model->graph()), report.warnings);
     }
     if (genai_ && settings_) genai_->set_provider(*settings_);
@@ -119,8 +121,12 @@ class PackageJob final : public Job {
       found.insert(component);
     }
     if (!found.empty()) return found;
-    if (!group.decoder_only) {
+    const bool names_decoder = genai_ && !genai_->decoder_file().empty();
+    const std::vector<const Component*> variants = package_.decoder_variants();
+    if (!group.decoder_only || package_.is_encoder_decoder()) {
       for (const Component& component : package_.components()) found.insert(&component);
+    } else if (!decoder_ && !names_decoder && !variants.empty()) {
+      found.insert(variants.begin(), variants.end());
     } else if (decoder_ || !group.steps.empty()) {
       found.insert(&decoder());
     }
@@ -150,7 +156,12 @@ class PackageJob final : public Job {
     GenaiDraft draft = draft_genai_config(package_, *decoder_, decoder, changes);
     std::ranges::move(draft.warnings, std::back_inserter(warnings));
     genai_ = std::move(draft.config);
-    if (genai_) genai_->follow_caches(decoder, settings_, true);
+    if (!genai_) return;
+    genai_->follow_caches(decoder, settings_, true);
+    TokenizerRepair repair = repair_tokenizer(package_);
+    std::ranges::move(repair.warnings, std::back_inserter(warnings));
+    if (repair.settings)
+      writer_.replace_text(CheckpointConfigs::kTokenizerFile, std::move(*repair.settings));
   }
 
   void update_genai_config(const Component& component, const Model& model,
