@@ -9,8 +9,8 @@ from onnx_graft._errors import Error
 
 # The native command hands exactly these over to Python, so neither passes a command back.
 MODULES = {
-    "capture": "_capture",
-    "capture-onnx-graph": "_capture",
+    "capture": "_capture_command",
+    "capture-onnx-graph": "_capture_command",
     "compare": "_compare",
     "verify": "_verify",
 }
@@ -21,7 +21,7 @@ def run_in_python(command: str, words: list[str]) -> int:
     try:
         module = importlib.import_module(f"onnx_graft.{MODULES[command]}")
     except ModuleNotFoundError as missing:
-        extra = MODULES[command].lstrip("_")
+        extra = MODULES[command].split("_")[1]
         error = Error(f"graft {command} needs {missing.name}", f"pip install 'onnx-graft[{extra}]'")
         print(f"error: {error}", file=sys.stderr)
         return VERIFICATION_NOT_RUN if command == "verify" else 1

@@ -90,8 +90,11 @@ def as_array(result: object) -> Array:
 
 
 class Runtime:
-    def __init__(self, model: Model, provider: str, proto: onnx.ModelProto | None = None) -> None:
-        """`proto` stands in for the model's own, and shares its external data."""
+    def __init__(self, model: Model, provider: str, proto: onnx.ModelProto | None = None, *, prepacks: bool = True) -> None:
+        """`proto` stands in for the model's own, and shares its external data.
+
+        Unless it `prepacks`, the runtime is slower, and keeps no second copy of a weight.
+        """
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = FATAL_ONLY
@@ -99,6 +102,7 @@ class Runtime:
         # An arena would keep the memory of the largest run, and reserve twice as much.
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry("session.disable_prepacking", str(int(not prepacks)))
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(model.folder.absolute())
         )

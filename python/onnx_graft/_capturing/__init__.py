@@ -1,0 +1,1 @@
+"""The parts of `graft capture` that need torch, transformers and Mobius."""

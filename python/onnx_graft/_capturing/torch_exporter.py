@@ -1,0 +1,68 @@
+"""Exports with `torch.onnx`, by tracing transformers' own code on tensors without numbers."""
+
+import functools
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensorMode
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+from onnx_graft._capturing import loading
+from onnx_graft._capturing.checkpoint import Checkpoint
+from onnx_graft._capturing.export import Component, Export
+from onnx_graft._capturing.recording import Recorded
+from onnx_graft._capturing.torch_parts import parts_of
+from onnx_graft._capturing.torch_trace import trace
+
+
+def export(checkpoint: Checkpoint, dtype: str) -> Export:
+    model = loading.recorded_model(checkpoint, dtype)
+    weights = loading.steps_of(model)
+    mode = FakeTensorMode(allow_non_fake_inputs=True)
+    _make_fake(model, mode)
+    _take_out_branches(model)
+    components = {}
+    for name, part in parts_of(model, checkpoint, mode).items():
+        component = components[name] = Component(trace(model, part))
+        stored = component.model.graph.initializers
+        component.bind({key: weights[key] for key in stored if key in weights})
+        component.drop_what_is_unused()
+    return Export(components)
+
+
+def _make_fake(model: torch.nn.Module, mode: FakeTensorMode) -> None:
+    fakes: dict[int, tuple[Recorded, torch.Tensor]] = {}
+    for module in model.modules():
+        for tensors in (module._parameters, module._buffers):
+            for name, tensor in tensors.items():
+                if isinstance(tensor, Recorded):
+                    with mode:
+                        fake = torch.empty(tensor.shape, dtype=tensor.dtype)
+                    if tensors is module._parameters:
+                        fake = torch.nn.Parameter(fake, requires_grad=False)
+                    tensors[name] = fakes.setdefault(id(tensor), (tensor, fake))[1]  # type: ignore[assignment]
+
+
+def _take_out_branches(model: Any) -> None:
+    """A trace cannot follow Python code that branches on the numbers in a tensor."""
+    with suppress(ValueError):  # The model has no experts, or only its own way to run them.
+        model.set_experts_implementation("batched_mm")
+    for module in model.modules():
+        if getattr(module, "rope_type", None) == "dynamic" and hasattr(module, "inv_freq"):
+            module.forward = functools.partial(_rotate_by_length, module)
+
+
+def _rotate_by_length(module: Any, states: torch.Tensor, position_ids: torch.Tensor) -> Any:
+    """Dynamic scaling, with the frequencies worked out anew at each call."""
+    kept = module.inv_freq
+    module._buffers["inv_freq"], _ = ROPE_INIT_FUNCTIONS["dynamic"](
+        module.config, states.device, seq_len=position_ids.max() + 1
+    )
+    try:
+        forward = type(module).forward
+        while hasattr(forward, "__wrapped__"):
+            forward = forward.__wrapped__
+        return forward(module, states, position_ids)
+    finally:
+        module._buffers["inv_freq"] = kept

@@ -1,0 +1,150 @@
+"""The components into which a transformers model is cut for tracing. They are named as Mobius's."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+import transformers
+
+from onnx_graft._capturing import samples
+from onnx_graft._capturing.checkpoint import Checkpoint
+from onnx_graft._capturing.samples import Tensors
+from onnx_graft._capturing.torch_caches import cache_from, slots_of, tensors_in
+from onnx_graft._capturing.torch_trace import Input, Part
+
+# Sizes of the examples. torch takes 0 and 1 for fixed, and may take equal sizes for one.
+BATCH, TOKENS, PAST, ENCODED = 2, 5, 7, 9
+ROWS = {0: "batch"}
+ROWS_OF_TOKENS = ROWS | {1: "sequence_len"}
+ROWS_OF_ENCODED = ROWS | {1: "encoder_sequence_len"}
+
+
+def parts_of(
+    model: Any, checkpoint: Checkpoint, fake: AbstractContextManager[Any]
+) -> dict[str, Part]:
+    """Under `fake`, the model runs without numbers."""
+    cutter = _Cutter(model, fake)
+    if model.config.is_encoder_decoder and model.can_generate():
+        return cutter.encoder_and_decoder()
+    if samples.sees_pictures(model):
+        return cutter.vision_and_language(checkpoint)
+    if model.can_generate() and model.main_input_name == "input_ids":
+        return {"model": cutter.decoder({"input_ids": _tokens()})}
+    return {"model": cutter.encoder(model, cutter.encoder_inputs())}
+
+
+def _ones(*sizes: int) -> torch.Tensor:
+    return torch.ones(sizes, dtype=torch.int64)
+
+
+def _tokens() -> Input:
+    return Input(_ones(BATCH, TOKENS), ROWS_OF_TOKENS)
+
+
+def _examples(inputs: dict[str, Input]) -> Tensors:
+    return {name: each.example for name, each in inputs.items()}
+
+
+class _Cutter:
+    def __init__(self, model: Any, fake: AbstractContextManager[Any]) -> None:
+        self._model, self._fake = model, fake
+
+    def _states(self, tokens: int, width: int, axes: dict[int, str]) -> Input:
+        return Input(torch.zeros(BATCH, tokens, width, dtype=self._model.dtype), axes)
+
+    def _cached(self, inputs: dict[str, Input], run: Callable[..., Any]) -> Part:
+        """A first run, without a mask, shows what the model keeps in its cache."""
+        model, cache = self._model, transformers.DynamicCache(config=self._model.config)
+        first = {name: x for name, x in _examples(inputs).items() if name != "attention_mask"}
+        with self._fake:
+            run(**first, **samples.with_cache(model, cache))
+        slots = slots_of(cache)
+        for slot in slots:
+            axes = {2: "past_sequence_len"} if None in slot.sizes else {}
+            inputs[slot.input] = Input(slot.example(BATCH, PAST).to(model.dtype), ROWS | axes)
+
+        def compute(given: Tensors) -> Sequence[torch.Tensor]:
+            cache = cache_from(model.config, slots, [given.pop(slot.input) for slot in slots])
+            logits = run(**given, **samples.with_cache(model, cache)).logits
+            return [logits, *tensors_in(cache, slots)]
+
+        return Part(inputs, ["logits", *(slot.output for slot in slots)], compute)
+
+    def decoder(self, inputs: dict[str, Input]) -> Part:
+        mask = Input(_ones(BATCH, PAST + TOKENS), ROWS | {1: "total_sequence_len"})
+        inputs = inputs | {"attention_mask": mask}
+        if samples.takes(self._model.forward, "position_ids"):
+            inputs["position_ids"] = _tokens()
+        return self._cached(inputs, self._model)
+
+    def encoder_inputs(self) -> dict[str, Input]:
+        model = self._model
+        if model.main_input_name == "input_ids":
+            names = ["input_ids", "attention_mask", "token_type_ids"]
+            return {name: _tokens() for name in names if samples.takes(model.forward, name)}
+        [(name, signal)] = samples.signal_for(model, BATCH).items()
+        axes = ROWS | ({1: "samples"} if name == "input_values" else {})
+        return {name: Input(signal.to(model.dtype), axes)}
+
+    def encoder(self, module: Any, inputs: dict[str, Input]) -> Part:
+        with self._fake:
+            results = module(**_examples(inputs))
+        names = [name for name, x in results.items() if isinstance(x, torch.Tensor)]
+
+        def compute(given: Tensors) -> Sequence[torch.Tensor]:
+            results = module(**given)
+            return [results[name] for name in names]
+
+        return Part(inputs, names, compute)
+
+    def encoder_and_decoder(self) -> dict[str, Part]:
+        model, given = self._model, self.encoder_inputs()
+        with self._fake:
+            width = model.get_encoder()(**_examples(given)).last_hidden_state.shape[-1]
+        inputs = {
+            "decoder_input_ids": _tokens(),
+            "encoder_hidden_states": self._states(ENCODED, width, ROWS_OF_ENCODED),
+        }
+        if "attention_mask" in given:
+            inputs["encoder_attention_mask"] = Input(_ones(BATCH, ENCODED), ROWS_OF_ENCODED)
+
+        def run(**arguments: Any) -> Any:
+            return model(**samples.after_encoder(arguments))
+
+        return {
+            "encoder": self.encoder(model.get_encoder(), given),
+            "decoder": self._cached(inputs, run),
+        }
+
+    def vision_and_language(self, checkpoint: Checkpoint) -> dict[str, Part]:
+        model, table = self._model, self._model.get_input_embeddings()
+        picture = samples.picture_in(model, samples.prompt_with_picture(checkpoint))
+        features = torch.zeros(ENCODED, table.embedding_dim, dtype=model.dtype)
+
+        def embed(given: Tensors) -> Sequence[torch.Tensor]:
+            tokens, features = given["input_ids"], given["image_features"]
+            is_picture = tokens == model.config.image_token_id
+            # Row 0 is for the text, which may come with no picture at all.
+            rows = is_picture.flatten().long().cumsum(0).reshape(tokens.shape) * is_picture
+            placed = torch.nn.functional.pad(features, (0, 0, 1, 0))[rows]
+            words = table(tokens.masked_fill(is_picture, 0))
+            return [torch.where(is_picture[..., None], placed, words)]
+
+        embedded = {"input_ids": _tokens(), "image_features": Input(features, {0: "image_tokens"})}
+        states = self._states(TOKENS, table.embedding_dim, ROWS_OF_TOKENS)
+        return {
+            "vision_encoder": Part(
+                {name: self._tiles(tensor) for name, tensor in picture.items()},
+                ["image_features"],
+                lambda given: [samples.features_of(model, given)],
+            ),
+            "embedding": Part(embedded, ["inputs_embeds"], embed),
+            "decoder": self.decoder({"inputs_embeds": states}),
+        }
+
+    def _tiles(self, tensor: torch.Tensor) -> Input:
+        """The number of tiles or pictures is left open. Some processors put a batch before it."""
+        axis = int(tensor.ndim > 3 and tensor.shape[:2] == (1, 1))
+        typed = tensor.to(self._model.dtype) if tensor.is_floating_point() else tensor
+        return Input(torch.cat([typed] * 3, axis), {axis: "images"})
