@@ -38,7 +38,7 @@ def check(export: Export, checkpoint: Checkpoint, *, whole: bool, is_last: bool)
     """
     try:
         with failing_as(Error, "transformers cannot load it"):
-            stacks = stacks_of(loading.recorded_model(checkpoint))
+            stacks = stacks_of(loading.recorded_model(checkpoint)[0])
     except CheckpointError:
         raise
     except Error as error:
@@ -93,5 +93,5 @@ def _examine(
         for name, graph in graphs.items()
     }
     examiner = Examiner(load_reference(checkpoint, omissions), checkpoint, interface)
-    with torch.no_grad():
+    with torch.no_grad(), loading.quietly():
         return list(examiner.trials()), examiner.not_compared

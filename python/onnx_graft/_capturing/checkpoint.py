@@ -2,13 +2,15 @@
 
 import json
 import shutil
+from contextlib import suppress
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import huggingface_hub
 import transformers
+from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub.errors import EntryNotFoundError
 
 from onnx_graft._capturing import quantized, steps
 from onnx_graft._capturing.computing import Store
@@ -50,24 +52,25 @@ class Checkpoint:
         self.trust_remote_code = trust_remote_code
         self.store = Store(scratch / "computed")
         self.scratch = scratch
-        self.folder = self.fetch(*COMPANIONS, PIPELINE_INDEX, *["*.py"] * trust_remote_code)
+        wanted = [*COMPANIONS, PIPELINE_INDEX, *["*.py"] * trust_remote_code]
+        self.folder = self._download(wanted, ignore_patterns=["*/*"])
         self.is_pipeline = (self.folder / PIPELINE_INDEX).is_file()
         if not self.is_pipeline and not (self.folder / "config.json").is_file():
             raise CheckpointError(f"{name}: it has no config.json, so it is not a checkpoint")
 
-    def fetch(self, *patterns: str) -> Path:
+    def _download(self, patterns: list[str], **settings: Any) -> Path:
         """Return the folder, once it has the files that match. Downloads show their progress."""
         if Path(self.name).is_dir():
             return Path(self.name)
-        earlier = getattr(self, "folder", None)
         with failing_as(Error, f"{self.name}: it is neither a model's folder nor a model id"):
-            folder = huggingface_hub.snapshot_download(
-                self.name,
-                revision=earlier.name if earlier else None,
-                allow_patterns=list(patterns),
-                ignore_patterns=None if earlier else ["*/*"],
-            )
-        return Path(folder)
+            return Path(snapshot_download(self.name, allow_patterns=patterns, **settings))
+
+    def file(self, name: str) -> Path | None:
+        """Of the same revision as the other files. None if the checkpoint has no such file."""
+        if not Path(self.name).is_dir():
+            with failing_as(Error, f"{self.name}: {name}"), suppress(EntryNotFoundError):
+                hf_hub_download(self.name, name, revision=self.folder.name)
+        return self.folder / name if (self.folder / name).is_file() else None
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
@@ -122,10 +125,10 @@ class Checkpoint:
         """As they are stored. None if that part of the checkpoint has no safetensors."""
         for file in WEIGHT_FILES:
             name = PurePosixPath(subfolder, file).as_posix()
-            if (index := self.fetch(f"{name}.index.json") / f"{name}.index.json").is_file():
+            if whole := self.file(name):
+                return self._read(whole)
+            if index := self.file(f"{name}.index.json"):
                 return self._shards_of(index, subfolder)
-            if (self.fetch(name) / name).is_file():
-                return self._read(self.folder / name)
         return None
 
     def _shards_of(self, index: Path, subfolder: str) -> dict[str, Step]:
@@ -135,7 +138,8 @@ class Checkpoint:
         for shard in shards:
             if shard.is_absolute() or ".." in shard.parts:
                 raise CheckpointError(f'{index}: "{shard}" is outside the checkpoint\'s folder')
-        self.fetch(*(PurePosixPath(subfolder, shard).as_posix() for shard in shards))
+        wanted = [PurePosixPath(subfolder, shard).as_posix() for shard in shards]
+        self._download(wanted, revision=self.folder.name)
         tensors: dict[str, Step] = {}
         for shard in shards:
             listed = [name for name, place in places.items() if place == shard]

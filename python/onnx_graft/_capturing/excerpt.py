@@ -66,11 +66,21 @@ def _contents(tensor: Any) -> bytes:
 
 
 def _own_digest(node: Any) -> bytes:
-    settings = [
-        (name, _contents(x.value) if x.type == ir.AttributeType.TENSOR else str(x.value))
-        for name, x in sorted(node.attributes.items())
-    ]
+    settings = [(name, _setting(x)) for name, x in sorted(node.attributes.items())]
     return _digest(node.op_identifier(), settings, [value is None for value in node.inputs])
+
+
+def _setting(attribute: Any) -> Any:
+    if attribute.type == ir.AttributeType.TENSOR:
+        return _contents(attribute.value)
+    if attribute.type != ir.AttributeType.GRAPH:
+        return str(attribute.value)
+    graph = attribute.value
+    own = [*graph.inputs, *graph.initializers.values(), *(x for n in graph for x in n.outputs)]
+    places = {value: place for place, value in enumerate(own)}
+    nodes = [(_own_digest(node), [places.get(x) for x in _read_by(node)]) for node in graph]
+    constants = [_contents(value.const_value) for value in graph.initializers.values()]
+    return nodes, constants, [places.get(value) for value in graph.outputs]
 
 
 class _Layers:

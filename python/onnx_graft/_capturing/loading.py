@@ -28,8 +28,8 @@ def class_of(checkpoint: Checkpoint) -> Any:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """transformers' table of unsuitable tensors would only repeat the error that graft gives."""
+def quietly() -> Iterator[None]:
+    """transformers would advise on faster kernels, and repeat graft's errors as a table."""
     logging = transformers.utils.logging
     level, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -46,7 +46,7 @@ def load(
     kind: Any, config: Any, tensors: Mapping[str, torch.Tensor], dtype: str, **settings: Any
 ) -> tuple[Any, dict[str, Any]]:
     """Return the model, and transformers' notes on the tensors."""
-    with _quietly():
+    with quietly():
         model, notes = kind.from_pretrained(
             None,
             config=config,
@@ -60,8 +60,11 @@ def load(
     return model.eval().requires_grad_(False), notes
 
 
-def recorded_model(checkpoint: Checkpoint, dtype: str = "float32") -> Any:
-    """The model with recorded weights. Raises if a tensor is missing, misshapen or extra."""
+def recorded_model(checkpoint: Checkpoint, dtype: str = "float32") -> tuple[Any, set[str]]:
+    """The model with recorded weights. Raises if a tensor is misshapen or extra.
+
+    Also returns the names of the weights that the checkpoint lacks, as only training may need them.
+    """
     if checkpoint.quantization and checkpoint.float_folder == checkpoint.folder:
         method = checkpoint.quantization.get("quant_method")
         raise Error(f'graft cannot read weights that "{method}" has quantised')
@@ -72,14 +75,12 @@ def recorded_model(checkpoint: Checkpoint, dtype: str = "float32") -> Any:
             f'{checkpoint.name}: the tensor "{name}" has the shape {list(found)}, and config.json'
             f" calls for {list(needed)}"
         )
-    if missing := list(notes["missing_keys"]):
-        raise CheckpointError(f"{checkpoint.name}: it lacks the tensor {some_of(missing)}")
     if extra := _used_by_no_head(checkpoint, set(notes["unexpected_keys"])):
         raise CheckpointError(
             f"{checkpoint.name}: {type(model).__name__} has no use for the tensor {some_of(extra)}",
             "see that config.json belongs to these weights",
         )
-    return model
+    return model, set(notes["missing_keys"])
 
 
 def _used_by_no_head(checkpoint: Checkpoint, extra: set[str]) -> list[str]:

@@ -70,7 +70,7 @@ def _build_pipeline(checkpoint: Checkpoint, dtype: str, given: dict[int, Mapping
     load_pickled = _diffusers_builder._download_diffusers_component_weights
 
     def read(file: str) -> Any:
-        return read_json(checkpoint.fetch(file) / file)
+        return read_json(checkpoint.file(file) or checkpoint.folder / file)
 
     def load(name: str, part: str) -> Any:
         tensors = checkpoint.tensors_in(part)

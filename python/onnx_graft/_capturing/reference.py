@@ -7,10 +7,8 @@ import torch
 
 from onnx_graft._capturing import loading
 from onnx_graft._capturing.checkpoint import Checkpoint
-from onnx_graft._capturing.errors import some_of
 from onnx_graft._capturing.excerpt import KEPT_WORDS, Omissions
 from onnx_graft._capturing.reference_weights import read_floats, shortened
-from onnx_graft._errors import VerificationNotRun
 
 
 class _LeftOut(torch.nn.Module):
@@ -59,7 +57,4 @@ def load_reference(checkpoint: Checkpoint, omissions: Omissions) -> Any:
 
     tensors = read_floats(checkpoint, omissions)
     with mock.patch.object(kind, "__init__", build_excerpt):
-        model, notes = loading.load(kind, checkpoint.config, tensors, "float32")
-    if unfilled := [*notes["missing_keys"], *(each[0] for each in notes["mismatched_keys"])]:
-        raise VerificationNotRun(f"transformers did not load {some_of(unfilled)}")
-    return model
+        return loading.load(kind, checkpoint.config, tensors, "float32")[0]

@@ -1,6 +1,6 @@
 """A decoder's cache as plain tensors that go in and come out, for tracing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,16 @@ import torch
 from transformers import cache_utils
 
 from onnx_graft._errors import Error
+
+RECURRENT_PARTS = ("conv_state", "recurrent_state")
+TRACEABLE = (
+    cache_utils.DynamicLayer,
+    cache_utils.DynamicSlidingWindowLayer,
+    cache_utils.LinearAttentionLayer,
+    cache_utils.LinearAttentionAndFullAttentionLayer,
+    cache_utils.LinearAttentionAndSlidingWindowAttentionLayer,
+    cache_utils.DummyLayer,
+)
 
 
 @dataclass(frozen=True)
@@ -68,35 +78,36 @@ def slots_of(cache: Any) -> list[Slot]:
     """What a model has put in transformers' own cache."""
     slots = []
     for index, layer in enumerate(cache.layers):
-        if type(layer) in (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer):
-            for part, tensor in (("key", layer.keys), ("value", layer.values)):
-                if tensor is not None:
-                    slots.append(Slot(index, part, (tensor.shape[1], None, tensor.shape[3])))
-        elif _only_convolves(layer):
-            _, channels, kernel = layer.conv_states[0].shape
-            slots.append(Slot(index, "conv_state", (channels, kernel - 1)))
-        elif type(layer) is not cache_utils.DummyLayer:
+        if type(layer) not in TRACEABLE or getattr(layer, "number_of_states", 1) != 1:
             raise Error(f"layer {index} has a {type(layer).__name__}, which cannot be traced")
+        if getattr(layer, "keys", None) is not None:
+            for part, tensor in (("key", layer.keys), ("value", layer.values)):
+                slots.append(Slot(index, part, (tensor.shape[1], None, tensor.shape[3])))
+        if (convolved := getattr(layer, "conv_states", {}).get(0)) is not None:
+            slots.append(Slot(index, "conv_state", (convolved.shape[1], convolved.shape[2] - 1)))
+        if (recurrent := getattr(layer, "recurrent_states", {}).get(0)) is not None:
+            slots.append(Slot(index, "recurrent_state", tuple(recurrent.shape[1:])))
     return slots
 
 
-def _only_convolves(layer: Any) -> bool:
-    return (
-        type(layer) is cache_utils.LinearAttentionLayer
-        and list(layer.is_conv_states_initialized.values()) == [True]
-        and not any(layer.is_recurrent_states_initialized.values())
-    )
+class TracedCache(cache_utils.DynamicCache):
+    def __init__(self, config: Any, given: Mapping[Slot, torch.Tensor], mask: Any) -> None:
+        super().__init__(config=config)
+        recurrent = {slot.layer for slot in given if slot.part == "recurrent_state"}
+        self.mask = mask
+        # The states of recurrent layers, which a Scan updates.
+        self.carried = {
+            slot: tensor
+            for slot, tensor in given.items()
+            if slot.layer in recurrent and slot.part in RECURRENT_PARTS
+        }
+        layers: dict[int, dict[str, torch.Tensor]] = {}
+        for slot in given.keys() - self.carried.keys():
+            layers.setdefault(slot.layer, {})[slot.part] = given[slot]
+        for index, parts in layers.items():
+            self.layers[index] = _Growing(**parts) if "key" in parts else _Convolved(**parts)
 
-
-def cache_from(config: Any, slots: Sequence[Slot], tensors: Sequence[torch.Tensor]) -> Any:
-    cache = cache_utils.DynamicCache(config=config)
-    parts: dict[int, dict[str, torch.Tensor]] = {}
-    for slot, tensor in zip(slots, tensors, strict=True):
-        parts.setdefault(slot.layer, {})[slot.part] = tensor
-    for index, given in parts.items():
-        cache.layers[index] = _Growing(**given) if "key" in given else _Convolved(**given)
-    return cache
-
-
-def tensors_in(cache: Any, slots: Sequence[Slot]) -> list[torch.Tensor]:
-    return [cache.layers[slot.layer].part(slot.part) for slot in slots]
+    def tensor_in(self, slot: Slot) -> Any:
+        if slot in self.carried:
+            return self.carried[slot]
+        return self.layers[slot.layer].part(slot.part)

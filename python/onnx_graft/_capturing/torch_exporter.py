@@ -1,8 +1,11 @@
 """Exports with `torch.onnx`, by tracing transformers' own code on tensors without numbers."""
 
 import functools
+import inspect
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._subclasses import FakeTensorMode
@@ -10,14 +13,16 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from onnx_graft._capturing import loading
 from onnx_graft._capturing.checkpoint import Checkpoint
+from onnx_graft._capturing.errors import CheckpointError, some_of
 from onnx_graft._capturing.export import Component, Export
 from onnx_graft._capturing.recording import Recorded
 from onnx_graft._capturing.torch_parts import parts_of
 from onnx_graft._capturing.torch_trace import trace
 
 
+@loading.quietly()
 def export(checkpoint: Checkpoint, dtype: str) -> Export:
-    model = loading.recorded_model(checkpoint, dtype)
+    model, absent = loading.recorded_model(checkpoint, dtype)
     weights = loading.steps_of(model)
     mode = FakeTensorMode(allow_non_fake_inputs=True)
     _make_fake(model, mode)
@@ -28,6 +33,8 @@ def export(checkpoint: Checkpoint, dtype: str) -> Export:
         stored = component.model.graph.initializers
         component.bind({key: weights[key] for key in stored if key in weights})
         component.drop_what_is_unused()
+        if missing := list(absent.intersection(stored)):
+            raise CheckpointError(f"{checkpoint.name}: it lacks the tensor {some_of(missing)}")
     return Export(components)
 
 
@@ -49,20 +56,25 @@ def _take_out_branches(model: Any) -> None:
     with suppress(ValueError):  # The model has no experts, or only its own way to run them.
         model.set_experts_implementation("batched_mm")
     for module in model.modules():
-        if getattr(module, "rope_type", None) == "dynamic" and hasattr(module, "inv_freq"):
-            module.forward = functools.partial(_rotate_by_length, module)
+        if getattr(module, "rope_type", None) in ("dynamic", "longrope"):
+            module.forward = functools.partial(_rotate, module, _frequencies_by_length(module))
 
 
-def _rotate_by_length(module: Any, states: torch.Tensor, position_ids: torch.Tensor) -> Any:
-    """Dynamic scaling, with the frequencies worked out anew at each call."""
-    kept = module.inv_freq
-    module._buffers["inv_freq"], _ = ROPE_INIT_FUNCTIONS["dynamic"](
-        module.config, states.device, seq_len=position_ids.max() + 1
-    )
-    try:
-        forward = type(module).forward
-        while hasattr(forward, "__wrapped__"):
-            forward = forward.__wrapped__
-        return forward(module, states, position_ids)
-    finally:
-        module._buffers["inv_freq"] = kept
+def _frequencies_by_length(module: Any) -> Callable[[torch.Tensor], torch.Tensor]:
+    frequencies = functools.partial(ROPE_INIT_FUNCTIONS[module.rope_type], module.config)
+    if module.rope_type == "dynamic":
+        return lambda length: frequencies(seq_len=length)[0]
+    threshold = module.config.rope_parameters["original_max_position_embeddings"]
+    short, long = (frequencies(seq_len=size)[0] for size in (threshold, threshold + 1))
+    return lambda length: torch.where(length > threshold, long, short)
+
+
+def _rotate(
+    module: Any,
+    frequencies: Callable[[torch.Tensor], torch.Tensor],
+    states: torch.Tensor,
+    position_ids: torch.Tensor,
+) -> Any:
+    """transformers keeps the frequencies from call to call. Here each call works them out."""
+    with mock.patch.dict(module._buffers, inv_freq=frequencies(position_ids.max() + 1)):
+        return inspect.unwrap(type(module).forward)(module, states, position_ids)

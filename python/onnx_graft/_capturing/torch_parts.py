@@ -1,16 +1,17 @@
 """The components into which a transformers model is cut for tracing. They are named as Mobius's."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 import transformers
+from torch._subclasses import FakeTensorMode
 
 from onnx_graft._capturing import samples
 from onnx_graft._capturing.checkpoint import Checkpoint
 from onnx_graft._capturing.samples import Tensors
-from onnx_graft._capturing.torch_caches import cache_from, slots_of, tensors_in
+from onnx_graft._capturing.torch_caches import RECURRENT_PARTS, TracedCache, slots_of
+from onnx_graft._capturing.torch_recurrence import replace_by_scan, watching_for_mixers
 from onnx_graft._capturing.torch_trace import Input, Part
 
 # Sizes of the examples. torch takes 0 and 1 for fixed, and may take equal sizes for one.
@@ -21,7 +22,7 @@ ROWS_OF_ENCODED = ROWS | {1: "encoder_sequence_len"}
 
 
 def parts_of(
-    model: Any, checkpoint: Checkpoint, fake: AbstractContextManager[Any]
+    model: Any, checkpoint: Checkpoint, fake: FakeTensorMode
 ) -> dict[str, Part]:
     """Under `fake`, the model runs without numbers."""
     cutter = _Cutter(model, fake)
@@ -47,29 +48,39 @@ def _examples(inputs: dict[str, Input]) -> Tensors:
 
 
 class _Cutter:
-    def __init__(self, model: Any, fake: AbstractContextManager[Any]) -> None:
+    def __init__(self, model: Any, fake: FakeTensorMode) -> None:
         self._model, self._fake = model, fake
 
     def _states(self, tokens: int, width: int, axes: dict[int, str]) -> Input:
         return Input(torch.zeros(BATCH, tokens, width, dtype=self._model.dtype), axes)
 
     def _cached(self, inputs: dict[str, Input], run: Callable[..., Any]) -> Part:
-        """A first run, without a mask, shows what the model keeps in its cache."""
+        """A first run shows what the model keeps in its cache."""
         model, cache = self._model, transformers.DynamicCache(config=self._model.config)
-        first = {name: x for name, x in _examples(inputs).items() if name != "attention_mask"}
-        with self._fake:
-            run(**first, **samples.with_cache(model, cache))
-        slots = slots_of(cache)
+        mask = {"attention_mask": _ones(BATCH, TOKENS)} if "attention_mask" in inputs else {}
+        with watching_for_mixers(model, cache) as mixers:
+            self._try(run, _examples(inputs) | mask, **samples.with_cache(model, cache))
+        slots, bodies = slots_of(cache), {}
         for slot in slots:
             axes = {2: "past_sequence_len"} if None in slot.sizes else {}
             inputs[slot.input] = Input(slot.example(BATCH, PAST).to(model.dtype), ROWS | axes)
+        for layer, mixer in mixers.items():
+            states = [x for x in slots if x.layer == layer and x.part in RECURRENT_PARTS]
+            bodies[str(layer)] = replace_by_scan(model, mixer, states, BATCH)
 
         def compute(given: Tensors) -> Sequence[torch.Tensor]:
-            cache = cache_from(model.config, slots, [given.pop(slot.input) for slot in slots])
+            held = {slot: given.pop(slot.input) for slot in slots}
+            cache = TracedCache(model.config, held, given.get("attention_mask"))
             logits = run(**given, **samples.with_cache(model, cache)).logits
-            return [logits, *tensors_in(cache, slots)]
+            return [logits, *map(cache.tensor_in, slots)]
 
-        return Part(inputs, ["logits", *(slot.output for slot in slots)], compute)
+        return Part(inputs, ["logits", *(slot.output for slot in slots)], compute, bodies)
+
+    def _try(self, run: Callable[..., Any], inputs: Tensors, **more: Any) -> Any:
+        """With no numbers in its inputs, transformers takes the paths that it takes in a trace."""
+        fakes = {name: self._fake.from_tensor(x, static_shapes=True) for name, x in inputs.items()}
+        with self._fake:
+            return run(**fakes, **more)
 
     def decoder(self, inputs: dict[str, Input]) -> Part:
         mask = Input(_ones(BATCH, PAST + TOKENS), ROWS | {1: "total_sequence_len"})
@@ -88,8 +99,7 @@ class _Cutter:
         return {name: Input(signal.to(model.dtype), axes)}
 
     def encoder(self, module: Any, inputs: dict[str, Input]) -> Part:
-        with self._fake:
-            results = module(**_examples(inputs))
+        results = self._try(module, _examples(inputs))
         names = [name for name, x in results.items() if isinstance(x, torch.Tensor)]
 
         def compute(given: Tensors) -> Sequence[torch.Tensor]:
@@ -100,8 +110,7 @@ class _Cutter:
 
     def encoder_and_decoder(self) -> dict[str, Part]:
         model, given = self._model, self.encoder_inputs()
-        with self._fake:
-            width = model.get_encoder()(**_examples(given)).last_hidden_state.shape[-1]
+        width = self._try(model.get_encoder(), _examples(given)).last_hidden_state.shape[-1]
         inputs = {
             "decoder_input_ids": _tokens(),
             "encoder_hidden_states": self._states(ENCODED, width, ROWS_OF_ENCODED),

@@ -6,10 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
+import sympy
 import torch
+from torch._subclasses import FakeTensor
+
+from onnx_graft._errors import Error
 
 # The first that has operators for attention, rotations and RMS norms.
 OPSET = 23
+# A trace has to hold for inputs that are so many times as large as its examples.
+OTHER_SIZES = 37
 # It would name each operator of torchvision that is not installed.
 logging.getLogger("torch.onnx._internal.exporter._registration").setLevel(logging.ERROR)
 
@@ -29,6 +35,28 @@ class Part:
     outputs: list[str]
     # Takes the inputs by their names.
     compute: Callable[[dict[str, torch.Tensor]], Sequence[torch.Tensor]]
+    # By the names that `compute` gives to `scan`.
+    bodies: dict[str, "Part"] = field(default_factory=dict)
+
+
+def scan(
+    body: str, states: Sequence[torch.Tensor], scanned: Sequence[torch.Tensor], like: torch.Tensor
+) -> Sequence[torch.Tensor]:
+    """Within a trace: run a body along axis 1. Return the last states, and a result `like` that."""
+    results = [*states, like]
+    return torch.onnx.ops.symbolic_multi_out(
+        "Scan",
+        [*states, *scanned],
+        {
+            "body": body,
+            "num_scan_inputs": len(scanned),
+            "scan_input_axes": [1] * len(scanned),
+            "scan_output_axes": [1],
+        },
+        dtypes=[result.dtype for result in results],
+        shapes=[result.shape for result in results],
+        version=OPSET,
+    )
 
 
 class _Traced(torch.nn.Module):
@@ -51,8 +79,9 @@ def trace(model: torch.nn.Module, part: Part) -> Any:
             dynamic_shapes=([dict.fromkeys(each.axes, is_open) for each in inputs],),
             strict=False,
         )
+    _require_any_size(program)
     exported = torch.onnx.export(
-        program,
+        _without_complex_axes(program),
         input_names=list(part.inputs),
         output_names=part.outputs,
         opset_version=OPSET,
@@ -64,7 +93,59 @@ def trace(model: torch.nn.Module, part: Part) -> Any:
     _drop_notes(exported.model)
     for value in list(exported.model.graph.initializers.values()):
         value.name = value.name.removeprefix("whole.")
+    for node in [node for node in exported.model.graph if node.op_type == "Scan"]:
+        name = node.attributes["body"].value
+        _nest(trace(model, part.bodies[name]).graph, node, f"step.{name}/")
     return exported.model
+
+
+def _require_any_size(program: Any) -> None:
+    """Where Python branches on a size, torch notes the condition, and the ONNX graph drops it."""
+    sizes = [
+        size
+        for node in program.graph.find_nodes(op="placeholder")
+        for size in getattr(node.meta.get("val"), "shape", ())
+        if isinstance(size, torch.SymInt)
+    ]
+    if not sizes:
+        return
+    known = sizes[0].node.shape_env
+    # Sizes that are in proportion to the examples' keep the sums that the inputs have to obey.
+    examples = known.backed_var_to_val
+    larger = {symbol: size * OTHER_SIZES for symbol, size in examples.items()}
+    for guard in known.guards:
+        if guard.expr.xreplace(larger) is sympy.false:
+            raise Error(f"the trace holds only for some sizes, where {guard.expr}")
+
+
+def _without_complex_axes(program: Any) -> Any:
+    """The exporter holds a complex number as a pair, and cannot give such a tensor a new axis."""
+
+    def unsqueeze(tensor: torch.Tensor, axis: int) -> Any:
+        if not tensor.is_complex():
+            return NotImplemented
+        return torch.view_as_complex(torch.view_as_real(tensor).unsqueeze(axis - (axis < 0)))
+
+    results = (node.meta.get("val") for node in program.graph.nodes)
+    if not any(isinstance(x, torch.Tensor) and x.is_complex() for x in results):
+        return program
+    return program.run_decompositions({torch.ops.aten.unsqueeze.default: unsqueeze})
+
+
+def _nest(body: Any, node: Any, prefix: str) -> None:
+    """The body's weights go to the outer graph, where they are bound."""
+    for value in (*body.inputs, *(value for inner in body for value in inner.outputs)):
+        value.name = prefix + value.name
+    for value in list(body.initializers.values()):
+        del body.initializers[value.name]
+        if not isinstance(getattr(value.const_value, "raw", None), FakeTensor):
+            value.name = prefix + value.name
+        if value.name in node.graph.initializers:
+            value.replace_all_uses_with(node.graph.initializers[value.name])
+        else:
+            node.graph.register_initializer(value)
+    body.opset_imports.clear()
+    node.attributes["body"] = ir.AttrGraph("body", body)
 
 
 def _name_sizes(graph: Any, part: Part) -> None:

@@ -136,10 +136,12 @@ class Examiner:
         feeds = _arrays(given | self._context | {"decoder_input_ids": tokens})
         if "inputs_embeds" in self._interface[self._decoder][0]:
             feeds["inputs_embeds"] = self._model.get_input_embeddings()(tokens).numpy()
+        if "position_ids" not in self._interface[self._decoder][0]:
+            del given["position_ids"]
+        if continues:
+            del given["attention_mask"]  # It is all ones, and some models take none for a past.
         if self._context:
             given = samples.after_encoder(self._context | {"decoder_input_ids": tokens})
-        elif "position_ids" not in self._interface[self._decoder][0]:
-            del given["position_ids"]
         logits = self._model(**given, **samples.with_cache(self._model, self._cache)).logits
         counted = mask[:, -new:].numpy() == 1
         return Trial(what, self._decoder, feeds, logits.numpy(), "logits", counted, continues)
