@@ -25,10 +25,12 @@ constexpr auto kInputNames = std::to_array<Convention>({
     {role::kKeys, "past_key_values.%d.key"},
     {role::kValues, "past_key_values.%d.value"},
     {role::kConvolutions, "past_key_values.%d.conv_state"},
+    {role::kConvolutions, "past_states.%d.conv_state"},
     {role::kConvolutions, "past.%d.conv"},
     {role::kConvolutions, "past_conv.%d"},
     {role::kRecurrences, "past_key_values.%d.recurrent_state"},
     {role::kRecurrences, "past_key_values.%d.ssm_state"},
+    {role::kRecurrences, "past_states.%d.ssm_state"},
     {role::kRecurrences, "past.%d.recurrent"},
 });
 constexpr auto kOutputNames = std::to_array<Convention>({

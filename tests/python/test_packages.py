@@ -95,6 +95,27 @@ def test_a_package_without_a_decoder(tmp_path):
     assert "SkipLayerNormalization" not in operators(tmp_path / "out/unet/model.onnx")
 
 
+@pytest.mark.parametrize(
+    ("rewritten", "left"),
+    [
+        (["decoder/model", "encoder/model"], []),
+        (["decoder_model", "decoder_with_past_model", "encoder_model"], []),
+        (["decoder_model", "decoder_with_past_model"], []),
+        (["onnx/decoder_model_merged"], ["onnx/embed_tokens", "onnx/vision_encoder"]),
+    ],
+)
+def test_a_profile_finds_the_models_that_generate(tmp_path, rewritten, left):
+    for name in rewritten + left:
+        save(encoder(), tmp_path / "in" / f"{name}.onnx")
+    for name in ("config.json", "generation_config.json"):
+        (tmp_path / "in" / name).write_text("{}")
+    done = graft("apply", tmp_path / "in", "-o", tmp_path / "out", *CPU)
+    for name in rewritten + left:
+        is_fused = "SkipLayerNormalization" in operators(tmp_path / "out" / f"{name}.onnx")
+        assert is_fused == (name in rewritten), name
+    assert "no genai_config.json is written" in done.stderr
+
+
 def test_sizes_are_fixed_where_they_occur(source, tmp_path):
     flags = ("--fixed_param_dict", "batch=1, images=3", *CPU)
     graft("apply", source, "-o", tmp_path / "out", *flags)
