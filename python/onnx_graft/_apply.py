@@ -99,7 +99,7 @@ def apply(
         device: "cpu", "gpu" or "npu", if the provider has several.
         rules: Your own surgeons: rule files, or `Rules`. Given alone, they all run in order.
         components: The models of a package to work on. By default a profile goes to the
-            decoder, and surgeons go to all.
+            decoder, or to all of an encoder-decoder, and surgeons go to all.
         precision: "int4", "int8", "fp16", "bf16" or "fp32". Options of the surgeon behind it may
             follow, as in "int4(block_size=64)".
         calibrate: Run the model, and round its weights so that errors cancel.

@@ -93,11 +93,11 @@ def test_a_config_that_is_there_is_not_replaced(tmp_path):
 
 
 def test_every_end_of_text_token_and_a_pad_that_is_none_of_them(tmp_path):
-    added = [{"id": 7, "content": "<]end\">"}, {"id": 0, "content": "<unk>"}]
+    added = [{"id": 7, "content": '<]end">'}, {"id": 0, "content": "<unk>"}]
     package(
         tmp_path,
         generation_config={"eos_token_id": [5, 2, 10**6], "pad_token_id": 7, "bos_token_id": 1},
-        tokenizer_config={"eos_token": {"content": "<]end\">"}, "unk_token": "<unk>"},
+        tokenizer_config={"eos_token": {"content": '<]end">'}, "unk_token": "<unk>"},
         tokenizer={"added_tokens": added, "model": {"merges": []}},
     )
     model = drafted(tmp_path)[0]["model"]
