@@ -29,6 +29,13 @@ size_t count_of(const std::map<std::string, size_t>& operators, OpId op) {
   return found == operators.end() ? 0 : found->second;
 }
 
+void protect_checkpoint(const Capture& capture, const fs::path& output, const char* file) {
+  if (fs::exists(output / file) && real_folder(output) == real_folder(capture.checkpoint))
+    throw UsageError(
+        text("{}: writing it would destroy a file of the checkpoint", (output / file).string()),
+        text("choose another folder for the output, such as {}", (output / "onnx").string()));
+}
+
 class PackageJob final : public Job {
  public:
   PackageJob(const Plan& plan, const Plan::Output& output, const ApplyOptions& options,
@@ -160,8 +167,10 @@ class PackageJob final : public Job {
     genai_->follow_caches(decoder, settings_, true);
     TokenizerRepair repair = repair_tokenizer(package_);
     std::ranges::move(repair.warnings, std::back_inserter(warnings));
-    if (repair.settings)
-      writer_.replace_text(CheckpointConfigs::kTokenizerFile, std::move(*repair.settings));
+    if (!repair.settings) return;
+    if (plan_.capture)
+      protect_checkpoint(*plan_.capture, output_.path, CheckpointConfigs::kTokenizerFile);
+    writer_.replace_text(CheckpointConfigs::kTokenizerFile, std::move(*repair.settings));
   }
 
   void update_genai_config(const Component& component, const Model& model,
