@@ -9,7 +9,7 @@ import onnxruntime_genai as genai
 import pytest
 import torch
 import transformers
-from onnx_graft import _capture, _capture_export
+from tiny_checkpoints import byte_tokenizer, capture
 from support import graft, nodes_of
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -37,11 +37,6 @@ def checkpoint(folder, family, settings, dtype=torch.float32):
     return folder / "checkpoint"
 
 
-def capture(*words):
-    """In this process, which spares each test the import of torch."""
-    return _capture.main([str(word) for word in words])
-
-
 def graph_of(path):
     return onnx.load(path, load_external_data=False)
 
@@ -50,7 +45,7 @@ def test_the_command_with_olives_flags(tmp_path):
     source = checkpoint(tmp_path, "llama", DECODER, torch.float16)
     flags = ["--use_mobius_builder", "--execution_provider", "qnn", "--device", "gpu"]
     done = graft("capture-onnx-graph", "-m", source, *flags, cwd=tmp_path)
-    assert done.stdout.startswith(f"{source} for qnn/gpu")
+    assert f"\n{source} for qnn/gpu" in done.stdout
     assert sorted(path.name for path in tmp_path.iterdir()) == ["checkpoint", "onnx-model"]
     model = graph_of(tmp_path / "onnx-model/model.onnx")
     assert len(nodes_of(model, "GroupQueryAttention")) == 2
@@ -72,21 +67,21 @@ def test_the_function_with_a_precision(tmp_path):
 @pytest.mark.parametrize(
     ("family", "settings", "dtype", "verdict"),
     [
-        ("llama", DECODER, torch.float32, "a prompt of 11 tokens, a cached step, a padded batch"),
+        ("llama", DECODER, torch.float32, "a prompt of 12 tokens, cached steps, a padded batch"),
         ("llama", DECODER, torch.float16, "repeated in float32"),
         (
             "gemma3_text",
             GEMMA | {"query_pre_attn_scalar": 16},
             torch.float32,
-            "prompt of 31 tokens",
+            "prompt of 32 tokens",
         ),
         (
             "gemma2",
             GEMMA | {"layer_types": GEMMA["layer_types"][::-1]},
             torch.float32,
-            "prompt of 31 tokens",
+            "prompt of 32 tokens",
         ),
-        ("mistral", DECODER | {"sliding_window": 128}, torch.float32, "prompt of 11 tokens"),
+        ("mistral", DECODER | {"sliding_window": 128}, torch.float32, "prompt of 12 tokens"),
         ("bert", TEXT | {"intermediate_size": 128}, torch.float32, "a padded batch"),
         ("vit", TEXT | {"intermediate_size": 128, "image_size": 32}, torch.float32, "hidden_state"),
     ],
@@ -101,27 +96,49 @@ def test_verify_agrees(tmp_path, capfd, family, settings, dtype, verdict):
 
 
 LOSSES = [
-    ("mistral", WINDOWED, "sliding_window=20"),
-    ("qwen2", WINDOWED | {"use_sliding_window": True, "max_window_layers": 1}, "sliding_window=20"),
-    ("gemma3_text", GEMMA | {"query_pre_attn_scalar": 24}, "query_pre_attn_scalar=24"),
-    ("gemma2", GEMMA, "on other layers"),
-    ("distilbert", TEXT | {"hidden_dim": 256}, "ignores attention_mask"),
+    ("mistral", WINDOWED),
+    ("qwen2", WINDOWED | {"use_sliding_window": True, "max_window_layers": 1}),
+    ("gemma3_text", GEMMA | {"query_pre_attn_scalar": 24}),
+    ("gemma2", GEMMA),
+    ("distilbert", TEXT | {"hidden_dim": 256}),
 ]
 
 
-@pytest.mark.parametrize(("family", "settings", "message"), LOSSES)
-def test_a_known_loss_is_an_error_that_names_it(tmp_path, capfd, family, settings, message):
-    assert capture("-m", checkpoint(tmp_path, family, settings), "-o", tmp_path / "out") == 1
-    assert message in capfd.readouterr().err
+@pytest.mark.parametrize(("family", "settings"), LOSSES)
+def test_an_export_that_loses_a_setting_is_not_written(tmp_path, capfd, family, settings):
+    source = checkpoint(tmp_path, family, settings)
+    assert capture("-m", source, "-o", tmp_path / "out", "--exporter", "mobius") == 3
+    assert "Mobius: it differs from transformers on" in capfd.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["checkpoint"]
 
 
-@pytest.mark.parametrize(("family", "settings"), [loss[:2] for loss in LOSSES])
-def test_verify_finds_those_losses_unaided(tmp_path, monkeypatch, family, settings):
-    monkeypatch.setattr(_capture_export, "known_losses", lambda config, graphs: [])
-    source = checkpoint(tmp_path, family, settings)
-    assert capture("-m", source, "-o", tmp_path / "out", "--verify") == 3
-    assert not (tmp_path / "out").exists()
+def test_the_other_exporter_steps_in(tmp_path, capfd):
+    source = checkpoint(tmp_path, *LOSSES[-1])
+    assert capture("-m", source, "-o", tmp_path / "out") == 0
+    first, second, *_ = capfd.readouterr().out.splitlines()
+    assert first.startswith("not used: Mobius: it differs from transformers on a padded batch")
+    assert second.startswith("exported with torch.onnx; it agrees with transformers")
+
+
+def test_an_unchecked_export_of_mobius_comes_with_a_warning(tmp_path):
+    source = checkpoint(tmp_path, "llama", DECODER)
+    with pytest.warns(UserWarning, match="this export was not checked"):
+        result = onnx_graft.capture(source, tmp_path / "out", no_verify=True)
+    assert str(result).startswith("exported with Mobius\n")
+
+
+@pytest.mark.parametrize("exporter", ["mobius", "torch"])
+def test_the_default_precision_is_one_that_the_target_runs(tmp_path, exporter):
+    source = checkpoint(tmp_path, "llama", DECODER, torch.bfloat16)
+    types = []
+    for provider in ("cpu", "cuda"):
+        flags = ["--execution_provider", provider, "--exporter", exporter, "--no_verify"]
+        assert capture("-m", source, "-o", tmp_path / provider, *flags) == 0
+        model = graph_of(tmp_path / provider / "model.onnx")
+        assert len(nodes_of(model, "GroupQueryAttention")) == 2
+        assert str(tmp_path).encode() not in model.SerializeToString()
+        types.append(model.graph.output[-1].type.tensor_type.elem_type)
+    assert types == [onnx.TensorProto.FLOAT, onnx.TensorProto.BFLOAT16]
 
 
 def test_a_folder_that_is_no_checkpoint(tmp_path, capfd):
@@ -132,11 +149,13 @@ def test_a_folder_that_is_no_checkpoint(tmp_path, capfd):
 def test_the_checkpoint_is_not_altered_by_a_package_in_its_folder(tmp_path, capfd):
     source = checkpoint(tmp_path, "llama", DECODER)
     assert [capture("-m", source, "-o", source) for _ in range(2)] == [0, 0]
-    # The exporter changes this class for one that GenAI knows.
-    (source / "tokenizer_config.json").write_text('{"tokenizer_class": "TokenizersBackend"}')
+    # graft would take this class out, as GenAI refuses it.
+    (source / "genai_config.json").unlink()
+    byte_tokenizer().save_pretrained(source)
+    (source / "tokenizer_config.json").write_text('{"tokenizer_class": "BloomTokenizer"}')
     assert capture("-m", source, "-o", source) == 2
     assert "tokenizer_config.json: writing it would destroy" in capfd.readouterr().err
-    assert "TokenizersBackend" in (source / "tokenizer_config.json").read_text()
+    assert "BloomTokenizer" in (source / "tokenizer_config.json").read_text()
 
 
 def test_the_package_is_compared_on_feeds(tmp_path, capfd):
@@ -151,9 +170,9 @@ def test_the_package_is_compared_on_feeds(tmp_path, capfd):
 def test_several_components(tmp_path, capfd):
     flags = ["--execution_provider", "cpu", "--verify"]
     assert capture("-m", "openai/whisper-tiny", "-o", tmp_path, *flags) == 0
-    assert "on the encoder, a prompt of 11 tokens, a cached step" in capfd.readouterr().out
+    assert "on the encoder, a prompt of 12 tokens, cached steps" in capfd.readouterr().out
     assert nodes_of(graph_of(tmp_path / "decoder/model.onnx"), "SkipLayerNormalization")
-    assert not nodes_of(graph_of(tmp_path / "encoder/model.onnx"), "SkipLayerNormalization")
+    assert nodes_of(graph_of(tmp_path / "encoder/model.onnx"), "SkipLayerNormalization")
     assert (tmp_path / "tokenizer.json").is_file()
 
 
@@ -208,16 +227,18 @@ def answer(model, prompt):
     ],
 )
 def test_genai_says_what_transformers_says(tmp_path, export, conversations, flags):
-    warnings = graft("apply", export, "-o", tmp_path, *flags.split()).stderr
+    graft("apply", export, "-o", tmp_path, *flags.split())
     config = json.loads((tmp_path / "genai_config.json").read_text())
     assert config["search"]["past_present_share_buffer"] is True
     assert len(nodes_of(graph_of(tmp_path / "model.onnx"), "GroupQueryAttention")) == 30
-    if "current_sequence_length" in config["model"]["decoder"]["inputs"]:
-        assert "pad_token_id" in warnings
-        config["model"]["pad_token_id"] = 0  # As the warning advises.
-        (tmp_path / "genai_config.json").write_text(json.dumps(config))
     model = genai.Model(str(tmp_path))
     assert [(prompt, answer(model, prompt)) for prompt, _ in conversations] == conversations
+
+
+def test_the_first_command_of_the_readme(tmp_path, conversations):
+    assert capture("-m", SMOL, "-o", tmp_path, "--precision=int4", "--execution_provider=cpu") == 0
+    assert (tmp_path / "model.onnx.data").stat().st_size < 100e6
+    assert "sky" in answer(genai.Model(str(tmp_path)), conversations[0][0])
 
 
 def first_logits(package, prompts):

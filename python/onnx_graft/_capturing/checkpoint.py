@@ -111,6 +111,16 @@ class Checkpoint:
             if file.is_file() and any(fnmatch(file.name, x) for x in (*COMPANIONS, *more)):
                 shutil.copyfile(file, destination / file.name)
 
+    def complete_tokenizer(self, package: Path) -> None:
+        """GenAI reads only tokenizer.json, which older checkpoints lack. `apply` warns without."""
+        names = {file.name for file in package.iterdir()}
+        if "tokenizer_config.json" in names and "tokenizer.json" not in names:
+            with suppress(Exception):
+                tokenizer = transformers.AutoTokenizer.from_pretrained(
+                    self.folder, trust_remote_code=self.trust_remote_code
+                )
+                tokenizer.backend_tokenizer.save(str(package / "tokenizer.json"))
+
     @cached_property
     def tensors(self) -> dict[str, Step]:
         found = self.tensors_in("")

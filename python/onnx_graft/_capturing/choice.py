@@ -43,6 +43,7 @@ def export_checkpoint(request: Request, checkpoint: Checkpoint) -> Outcome:
 
     captured = export.save(checkpoint.scratch, checkpoint.name)
     checkpoint.copy_companions(captured.folder)
+    checkpoint.complete_tokenizer(captured.folder)
     if export.files:
         shutil.copytree(export.files, captured.folder, dirs_exist_ok=True)
     lines = [f"not used: {each.complaint}" for each in attempts if each is not chosen]

@@ -57,6 +57,11 @@ def _read_by(node: Any) -> Iterator[Any]:
                 yield from (value for value in _read_by(inner) if value.graph is not inner.graph)
 
 
+def _layer_of_cache(value: Any) -> int:
+    found = re.match(r"(?:past_key_values|present)\.(\d+)\.", value.name)
+    return int(found[1]) if found else NO_LAYER
+
+
 def _digest(*parts: Any) -> bytes:
     return hashlib.sha256(repr(parts).encode()).digest()
 
@@ -89,8 +94,8 @@ class _Layers:
     def __init__(self, component: Component, stack: Stack) -> None:
         self._component, self._stack, self._graph = component, stack, component.model.graph
         self._order = {node: place for place, node in enumerate(self._graph)}
-        # For each value, the last layer on whose weights it depends.
-        self._level: dict[Any, int] = {}
+        # For each value, the last layer on whose weights or cache it depends.
+        self._level = {value: _layer_of_cache(value) for value in self._graph.inputs}
         for value in component.values_of_weights():
             sources = component.weights[value.name].sources()
             layers = [stack.places[name][0] for name in sources if name in stack.places]
@@ -104,12 +109,20 @@ class _Layers:
                 if NO_LAYER < self._level_of(value) < level:
                     handed_on.setdefault(self._level_of(value), set()).add(value)
         self._results = {level: self._narrowest(values) for level, values in handed_on.items()}
-        self._nodes = {node: (_own_digest(node), list(_read_by(node))) for node in self._graph}
+        self._nodes = {node: (self._wiring(node), list(_read_by(node))) for node in self._graph}
         self._leaves = {value: _digest(self._leaf(value)) for value in self._graph.inputs}
         self._leaves |= {x: _contents(x.const_value) for x in self._graph.initializers.values()}
 
     def _level_of(self, value: Any) -> int:
         return self._level.get(value, NO_LAYER)
+
+    def _wiring(self, node: Any) -> bytes:
+        """The node itself, what it takes from layers further back, and where its caches go."""
+        level = self._level_of(node.outputs[0])
+        earlier = [x for x in _read_by(node) if NO_LAYER < self._level_of(x) < level]
+        borrowed = [value.name for value in earlier if value is not self._results.get(level - 1)]
+        caches = [_layer_of_cache(x) - level for x in node.outputs if x.is_graph_output()]
+        return _digest(_own_digest(node), borrowed, caches)
 
     def _narrowest(self, values: set[Any]) -> Any:
         """The last value through which all of these depend on their layer, if there is one."""

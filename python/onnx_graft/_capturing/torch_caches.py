@@ -28,6 +28,9 @@ class Slot:
     part: str
     # Without the batch. None stands for the number of tokens.
     sizes: tuple[int | None, ...]
+    # GenAI holds only keys and values of one shape. Where they differ in width, the two are
+    # joined and cut in the middle, and this is the width of the keys.
+    key_width: int | None = None
 
     @property
     def input(self) -> str:
@@ -44,15 +47,26 @@ class Slot:
 class _Growing(cache_utils.DynamicLayer):
     """Keeps every token, even under a window. The mask hides those that are too old."""
 
-    def __init__(self, key: torch.Tensor, value: torch.Tensor) -> None:
+    def __init__(self, key: torch.Tensor, value: torch.Tensor, key_width: int | None) -> None:
         super().__init__()
+        self._is_recut = key_width is not None
+        if key_width is not None:
+            key, value = _recut(key, value, key_width)
         self.keys, self.values, self.is_initialized = key, value, True
 
     def get_seq_length(self) -> int:
         return self.keys.shape[-2]
 
     def part(self, name: str) -> Any:
-        return self.keys if name == "key" else self.values
+        key, value = self.keys, self.values
+        if self._is_recut:
+            key, value = _recut(key, value, (key.shape[-1] + value.shape[-1]) // 2)
+        return key if name == "key" else value
+
+
+def _recut(key: torch.Tensor, value: torch.Tensor, at: int) -> tuple[torch.Tensor, torch.Tensor]:
+    joined = torch.cat([key, value], dim=-1)
+    return joined[..., :at], joined[..., at:]
 
 
 class _Convolved(cache_utils.LinearAttentionLayer):
@@ -81,13 +95,20 @@ def slots_of(cache: Any) -> list[Slot]:
         if type(layer) not in TRACEABLE or getattr(layer, "number_of_states", 1) != 1:
             raise Error(f"layer {index} has a {type(layer).__name__}, which cannot be traced")
         if getattr(layer, "keys", None) is not None:
-            for part, tensor in (("key", layer.keys), ("value", layer.values)):
-                slots.append(Slot(index, part, (tensor.shape[1], None, tensor.shape[3])))
+            slots += _slots_for_attention(index, layer.keys.shape, layer.values.shape)
         if (convolved := getattr(layer, "conv_states", {}).get(0)) is not None:
             slots.append(Slot(index, "conv_state", (convolved.shape[1], convolved.shape[2] - 1)))
         if (recurrent := getattr(layer, "recurrent_states", {}).get(0)) is not None:
             slots.append(Slot(index, "recurrent_state", tuple(recurrent.shape[1:])))
     return slots
+
+
+def _slots_for_attention(layer: int, keys: torch.Size, values: torch.Size) -> list[Slot]:
+    half, is_odd = divmod(keys[3] + values[3], 2)
+    if keys[1] == values[1] and keys[3] != values[3] and not is_odd:
+        return [Slot(layer, part, (keys[1], None, half), keys[3]) for part in ("key", "value")]
+    shapes = {"key": keys, "value": values}
+    return [Slot(layer, part, (shape[1], None, shape[3])) for part, shape in shapes.items()]
 
 
 class TracedCache(cache_utils.DynamicCache):
@@ -101,11 +122,12 @@ class TracedCache(cache_utils.DynamicCache):
             for slot, tensor in given.items()
             if slot.layer in recurrent and slot.part in RECURRENT_PARTS
         }
-        layers: dict[int, dict[str, torch.Tensor]] = {}
         for slot in given.keys() - self.carried.keys():
-            layers.setdefault(slot.layer, {})[slot.part] = given[slot]
-        for index, parts in layers.items():
-            self.layers[index] = _Growing(**parts) if "key" in parts else _Convolved(**parts)
+            if slot.part == "conv_state":
+                self.layers[slot.layer] = _Convolved(given[slot])
+            elif slot.part == "key":
+                value = next(x for at, x in given.items() if (at.layer, at.part) == (slot.layer, "value"))
+                self.layers[slot.layer] = _Growing(given[slot], value, slot.key_width)
 
     def tensor_in(self, slot: Slot) -> Any:
         if slot in self.carried:
