@@ -9,6 +9,7 @@
 #include "package/genai_tokenizer.h"
 #include "package/package_writer.h"
 #include "pipeline/job.h"
+#include "pipeline/passed_caches.h"
 #include "pipeline/profiles.h"
 #include "pipeline/step_runner.h"
 
@@ -67,9 +68,14 @@ class PackageJob final : public Job {
     StepRunner runner(plan_, options_);
     const std::map<const Component*, StepGroups> work = assign_work();
     const Component* described = decoder_to_describe(package_, report.warnings);
+    const bool passes_caches =
+        package_.is_encoder_decoder() || package_.decoder_variants().size() > 1;
+    std::list<StepGroup> adjusted;
     for (const auto& [component, groups] : work) {
       std::unique_ptr<Model> model = runner.read(package_.root() / component->file, groups);
-      StepRunner::Result result = runner.run(*model, component->name, groups);
+      StepRunner::Result result =
+          runner.run(*model, component->name,
+                     passes_caches ? with_all_caches_converted(groups, *model, adjusted) : groups);
       if (component == described) {
         draft_config(*model, result.interface, result.report.warnings);
       } else if (genai_) {

@@ -16,7 +16,9 @@ namespace {
 namespace fs = std::filesystem;
 
 Step step_of(const Surgeon& surgeon, const OptionTexts& options) {
-  return {&surgeon, Options(surgeon.name, surgeon.options, options)};
+  return {.surgeon = &surgeon,
+          .options = Options(surgeon.name, surgeon.options, options),
+          .given = options};
 }
 
 void check_combination(const ApplyOptions& options) {

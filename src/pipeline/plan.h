@@ -32,6 +32,8 @@ struct Step {
   std::string provider = {};
   /// It runs together with the steps of its stage that are next to it.
   bool repeats = false;
+  /// What `options` was made from.
+  OptionTexts given = {};
 };
 
 /// The steps for some components of a package. A lone model is its own decoder.

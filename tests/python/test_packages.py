@@ -116,6 +116,27 @@ def test_a_profile_finds_the_models_that_generate(tmp_path, rewritten, left):
     assert "no genai_config.json is written" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("precision", "kind"),
+    [("fp16", onnx.TensorProto.FLOAT16), ("fp16(convert_io=none)", onnx.TensorProto.FLOAT)],
+)
+def test_decoders_that_pass_caches_agree_on_their_type(tmp_path, precision, kind):
+    first = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["" : 21]>
+        first (float[B,2,S,16] x)
+          => (float[B,2,S,16] "present.0.key", float[B,2,S,16] "present.0.value") {
+          "present.0.key" = Relu(x)
+          "present.0.value" = Tanh(x)
+        }"""
+    )
+    save(first, tmp_path / "in/decoder_model.onnx")
+    save(decoder(), tmp_path / "in/decoder_with_past_model.onnx")
+    graft("apply", tmp_path / "in", "-o", tmp_path / "out", "--precision", precision)
+    given = onnx.load(tmp_path / "out/decoder_model.onnx").graph.output
+    taken = onnx.load(tmp_path / "out/decoder_with_past_model.onnx").graph.input[3:]
+    assert {value.type.tensor_type.elem_type for value in [*given, *taken]} == {kind}
+
+
 def test_sizes_are_fixed_where_they_occur(source, tmp_path):
     flags = ("--fixed_param_dict", "batch=1, images=3", *CPU)
     graft("apply", source, "-o", tmp_path / "out", *flags)
