@@ -1,4 +1,6 @@
 // Shapes of ONNX Runtime's own operators.
+#include <algorithm>
+
 #include "analysis/shapes.h"
 #include "ir/symbolic.h"
 #include "ops/runtime_ops.h"
@@ -75,15 +77,33 @@ void gather_block_quantized(const NodeFacts& view, Types& out) {
   out[0].shape.emplace(*view.shape(1)).push_back(table->back() * per_element);
 }
 
+void causal_conv_with_state(const NodeFacts& view, Types& out) {
+  for (Type& type : out) type.dtype = view.dtype(0);
+  if (view.node.int_or("input_channels", 0) == 0) out[0] = view.input(0).type;
+  if (out.size() > 1 && view.shape(3)) out[1].shape = *view.shape(3);
+}
+
+void linear_attention(const NodeFacts& view, Types& out) {
+  for (Type& type : out) type.dtype = view.dtype(0);
+  if (out.size() > 1 && view.node.input(3)) out[1] = view.input(3).type;
+  const Shape* value = of_rank(view, 2, 3);
+  const int64_t heads = view.node.int_or("q_num_heads", 0);
+  const int64_t kv_heads = view.node.int_or("kv_num_heads", 0);
+  if (value && heads > 0 && kv_heads > 0)
+    out[0].shape.emplace(*value).back() = value->back() * std::max<int64_t>(heads / kv_heads, 1);
+}
+
 }  // namespace
 
 const ShapeRules& runtime_shape_rules() {
   static const ShapeRules rules = {
       {"BiasGelu", same_as_input},
+      {"CausalConvWithState", causal_conv_with_state},
       {"FastGelu", same_as_input},
       {"GatherBlockQuantized", gather_block_quantized},
       {"Gelu", same_as_input},
       {"GroupQueryAttention", group_query_attention},
+      {"LinearAttention", linear_attention},
       {"MatMulNBits", matmul_nbits},
       {"MoE", same_as_input},
       {"MultiHeadAttention", multi_head_attention},

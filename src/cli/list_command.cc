@@ -32,7 +32,7 @@ void print_targets() {
   fmt::print("\nTargets (--execution_provider, --device):\n");
   for (const Target& target : all_targets()) {
     fmt::print("{} {}\n", target.provider, target.device);
-    if (target.surgeons.empty()) fmt::print("    (no surgery)\n");
+    if (target.surgeons.empty()) fmt::print("    (no fusions)\n");
     for (const Stage& stage : stages_of(target)) {
       if (stage.name.empty()) {
         print_steps(stage.surgeons);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 namespace graft {
@@ -10,7 +11,7 @@ struct QuantizedKernels {
   std::string_view provider;
   /// It has GatherBlockQuantized.
   bool looks_up = false;
-  /// It has QMoE.
+  /// It has MoE and QMoE.
   bool has_experts = false;
   bool zero_points = true;
   bool expert_zero_points = true;
@@ -26,5 +27,13 @@ struct QuantizedKernels {
 
 /// By the provider's short name. Those of the CPU if none is named.
 const QuantizedKernels& quantized_kernels_of(std::string_view provider);
+
+/// Whether the provider's MoE takes experts whose two layers read rows of these `widths`.
+bool takes_float_experts(std::string_view provider, std::span<const int64_t> widths);
+
+/// The largest blocks, of those that divide `block_size`, in which the provider's QMoE takes such
+/// experts. 0 if there are none.
+int64_t expert_block_size(std::string_view provider, int64_t block_size,
+                          std::span<const int64_t> widths, bool has_zero_points);
 
 }  // namespace graft

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string_view>
 #include <vector>
 
@@ -52,6 +53,28 @@ inline constexpr float kDefaultEpsilon = 1e-12F;
 /// Only the layer norm has a beta, in slot 3.
 inline size_t bias_slot(const Node& node) { return node.is(kLayerNorm) ? 4 : 3; }
 }  // namespace skip_norm
+
+/// The inputs of one of the experts' layers. `MoE` has no scales or zero points.
+struct ExpertSlots {
+  size_t weights;
+  size_t bias;
+  size_t scales = 0;
+  size_t zero_points = 0;
+};
+
+namespace moe {
+inline constexpr OpId kOp = ms("MoE");
+enum Slot : uint8_t { kInput, kLogits };
+/// FC1, FC2 and FC3.
+inline constexpr std::array<ExpertSlots, 3> kLayers = {{{2, 3}, {4, 5}, {6, 7}}};
+}  // namespace moe
+
+namespace qmoe {
+inline constexpr OpId kOp = ms("QMoE");
+inline constexpr std::array<ExpertSlots, 3> kLayers = {
+    {{2, 4, 3, 11}, {5, 7, 6, 12}, {8, 10, 9, 13}}};
+inline constexpr size_t kRouterWeights = 14;
+}  // namespace qmoe
 
 struct RuntimeOp {
   OpId op;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 #include <tuple>
 
 #include "base/strings.h"
@@ -85,15 +86,15 @@ StepGroup group_of_flags(const ApplyOptions& options, Plan& plan) {
   for (const SurgeonRequest& request : options.surgeons)
     group.steps.push_back(padded_step(request, options, true));
   const bool has_profile = plan.target && !plan.target->surgeons.empty();
-  if (has_profile && !options.onnx_standard) {
-    for (const Stage& stage : stages_of(*plan.target)) {
-      if (stage.name.empty()) add_precision(group, options, plan);
-      add_stage(group, stage, options, plan.target->provider);
-    }
-    return group;
-  }
+  const std::vector<Stage> stages =
+      plan.target && !options.onnx_standard ? stages_of(*plan.target) : std::vector<Stage>();
+  const auto later = std::ranges::find_if(stages, follows_precision);
+  for (const Stage& stage : std::span(stages.begin(), later))
+    add_stage(group, stage, options, plan.target->provider);
   add_precision(group, options, plan);
-  if (has_profile) {
+  for (const Stage& stage : std::span(later, stages.end()))
+    add_stage(group, stage, options, plan.target->provider);
+  if (has_profile && options.onnx_standard) {
     plan.warnings.push_back(
         text("the fusions of the {} profile are skipped, as --onnx_standard would undo them; "
              "its runtime settings are kept",

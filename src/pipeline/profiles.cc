@@ -15,7 +15,9 @@ namespace {
 
 constexpr Stage kCleanUp = {
     "clean-up",
-    "RemoveNoOps,FoldConstants,SimplifyShapes,EliminateCommonSubexpressions,RemoveNoOps", true};
+    "SequenceToSplit,RemoveNoOps,FoldConstants,SimplifyShapes,EliminateCommonSubexpressions,"
+    "RemoveNoOps",
+    true};
 constexpr Stage kRaising = {
     "raising",
     "FuseLayerNormalization(runtime_ops=true),FuseRMSNormalization(runtime_ops=true),"
@@ -26,6 +28,10 @@ constexpr Stage kStandardRaising = {
     "FuseLayerNormalization(runtime_ops=false),FuseRMSNormalization(runtime_ops=false),"
     "FuseGelu(runtime_ops=false),FuseRotaryEmbedding(runtime_ops=false),"
     "FuseAttention(runtime_ops=false)"};
+// The providers that have MoE also have kernels for the two operators with a recurrent state.
+constexpr Stage kExperts = {"experts", "FuseExperts"};
+constexpr Stage kExpansion = {
+    "expansion", "LowerRuntimeOperators(operators=[CausalConvWithState,LinearAttention])"};
 constexpr Stage kSweep = {"sweep", "RemoveDeadCode"};
 
 bool answers_to(const Target& target, std::string_view provider) {
@@ -108,9 +114,16 @@ const std::vector<Target>& all_targets() {
 }
 
 std::vector<Stage> stages_of(const Target& target) {
-  if (target.surgeons.empty()) return {};
-  return {
-      kCleanUp, target.lacks.empty() ? kRaising : kStandardRaising, {"", target.surgeons}, kSweep};
+  if (target.surgeons.empty()) return {kExpansion};
+  return {kCleanUp,
+          target.lacks.empty() ? kRaising : kStandardRaising,
+          quantized_kernels_of(target.provider).has_experts ? kExperts : kExpansion,
+          {"", target.surgeons},
+          kSweep};
+}
+
+bool follows_precision(const Stage& stage) {
+  return stage.name == kExperts.name || stage.name == kExpansion.name;
 }
 
 SurgeonRequest request_to_fix(const std::map<std::string, int64_t>& sizes) {
@@ -143,17 +156,25 @@ std::vector<SurgeonRequest> requests_for_precision(const ApplyOptions& options,
   if (!options.calibration_data.empty())
     given["calibration_data"] = dump_json(options.calibration_data);
   if (!options.max_size.empty()) given["max_size"] = dump_json(options.max_size);
+  std::vector<SurgeonRequest> requests;
   if (options.onnx_standard) {
     given.try_emplace("standard", "true");
     given.try_emplace("embeddings", "true");
-    return {{"QuantizeWeights", given}};
-  }
-  std::vector<SurgeonRequest> requests;
-  if (auto conversion = target ? activations_for(*target) : std::nullopt)
+  } else if (auto conversion = target ? activations_for(*target) : std::nullopt) {
     requests.push_back(std::move(*conversion));
+  }
+  // Gathered weights are quantised as those of a MoE, which --onnx_standard then lowers.
+  const bool has_experts = quantized_kernels_of(target ? target->provider : "").has_experts;
+  if (has_experts) {
+    requests.push_back({"SequenceToSplit"});
+    requests.push_back(
+        {"FuseExperts", {{"dense", calibrates || options.onnx_standard ? "false" : "true"}}});
+  }
   requests.push_back({"QuantizeWeights", given});
-  if (quantized_kernels_of(target ? target->provider : "").has_experts)
+  if (has_experts && !options.onnx_standard) {
+    if (calibrates) requests.push_back({"FuseExperts"});
     requests.push_back({"FuseDenseMoEToQMoE", {{"required", "false"}}});
+  }
   return requests;
 }
 

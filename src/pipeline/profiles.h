@@ -17,7 +17,7 @@ struct Target {
   std::string_view provider;
   std::string_view runtime_name;
   std::string_view device;
-  /// As `--surgeons` takes them. Empty means no surgery at all.
+  /// As `--surgeons` takes them. Empty means no clean-up or raising either.
   std::string_view surgeons = {};
   /// Operators without a kernel. A target that has some is reached by lowering.
   std::vector<OpId> lacks = {};
@@ -36,6 +36,9 @@ const std::vector<Target>& all_targets();
 
 /// The stages that all profiles share, around the target's own list.
 std::vector<Stage> stages_of(const Target& target);
+
+/// Whether `--precision` does its work just before that stage.
+bool follows_precision(const Stage& stage);
 
 /// What `--onnx_standard` runs.
 inline constexpr Stage kStandardStage = {

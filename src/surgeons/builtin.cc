@@ -21,6 +21,7 @@
   X(attention_mask_to_sequence_lengths) \
   X(convert_group_query_attention_kv_cache_to_fp8) \
   X(block_diagonal_attention_to_packed_mha) \
+  X(fuse_experts) \
   X(fuse_dense_moe_to_qmoe) \
   X(fuse_block_quantized_moe) \
   /* Lowerings */ \
@@ -37,6 +38,7 @@
   X(lower_runtime_operators) \
   X(inline_model_local_functions) \
   /* Clean-up */ \
+  X(sequence_to_split) \
   X(remove_no_ops) \
   X(fold_constants) \
   X(simplify_shapes) \

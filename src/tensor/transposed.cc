@@ -81,6 +81,10 @@ class Transposed final : public Recipe {
     return wanted;
   }
 
+  bool is_undone_by(uint64_t rows, uint64_t columns, uint64_t cell) const {
+    return rows == columns_ && columns == rows_ && cell == cell_;
+  }
+
  private:
   // Fills the start of `out` with the largest regular piece that fits, and returns its size.
   uint64_t read_some(uint64_t offset, std::span<char> out) const {
@@ -163,6 +167,10 @@ std::shared_ptr<const Storage> transposed_storage(std::shared_ptr<const Storage>
                                                   uint64_t rows, uint64_t columns,
                                                   uint64_t cell_bytes) {
   if (rows <= 1 || columns <= 1 || cell_bytes == 0) return source;
+  // A weight that was turned for a MatMul is turned back for a kernel that wants rows.
+  if (const auto* turned = dynamic_cast<const Transposed*>(source.get());
+      turned && turned->is_undone_by(rows, columns, cell_bytes))
+    return turned->sources().front();
   return std::make_shared<Transposed>(std::move(source), rows, columns, cell_bytes);
 }
 

@@ -70,8 +70,8 @@ def test_every_profile_keeps_the_logits_also_when_repeated(tmp_path, pair):
 def test_stages_surround_the_own_list(tmp_path):
     _, report = apply(decoder("f16"), tmp_path, "--execution_provider", "CUDAExecutionProvider")
     names = [step["name"] for step in report["surgeons"]]
-    assert names[0] == "RemoveNoOps"
-    assert names[-7:] == ["FuseAttention", *OLIVE["cuda", "gpu"], "RemoveDeadCode"]
+    assert names[:2] == ["SequenceToSplit", "RemoveNoOps"]
+    assert names[-8:] == ["FuseAttention", "FuseExperts", *OLIVE["cuda", "gpu"], "RemoveDeadCode"]
     assert report["operators_after"]["com.microsoft.GroupQueryAttention"] == 2
     assert report["warnings"] == []
 

@@ -130,7 +130,9 @@ class _Layers:
             if any(value.producer() is None for value in values):
                 return None
             last = max(values, key=lambda value: self._order[value.producer()])
-            sources = {x for x in _read_by(last.producer()) if self._level_of(x) == self._level[last]}
+            sources = {
+                x for x in _read_by(last.producer()) if self._level_of(x) == self._level[last]
+            }
             values = (values - {last}) | sources
         return next(iter(values))
 

@@ -27,7 +27,7 @@ from onnx_graft._verification.weights import (
 FURTHEST_ROW, FURTHEST_RUN = 1.0, 0.7
 LARGEST_GAIN_ERROR = 0.02
 NEAREST, MOST_RUNS = 8, 512
-FORMAT_ATTRIBUTES = ("block_size", "expert_weight_bits", "weights_prepacked")
+FORMAT_ATTRIBUTES = ("accuracy_level", "block_size", "expert_weight_bits", "weights_prepacked")
 
 
 @dataclass(frozen=True)

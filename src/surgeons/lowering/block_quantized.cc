@@ -1,4 +1,5 @@
-// MatMulNBits and GatherBlockQuantized. Their weights stay quantized, and are never read here.
+// The weights of MatMulNBits, GatherBlockQuantized and QMoE. They stay quantized, and are never
+// read here.
 #include <algorithm>
 
 #include "analysis/analysis.h"
@@ -106,9 +107,9 @@ const Value* dequantize_linear(Match& m, Edit& edit, const Quantized& stored, Qu
   return stored_columns == q.columns ? weights : slice(edit, weights, 1, 0, q.columns);
 }
 
-Outcome read_packing(Match& m, Quantized& q) {
+Outcome read_packing(Match& m, Quantized& q, std::string_view bits = "bits") {
   const Node& node = m.root();
-  q.bits = node.int_or("bits", 4);
+  q.bits = node.int_or(bits, 4);
   GRAFT_TRY(m.prove_dtype(q.codes, {DType::uint8}));
   if (q.zero_points)
     GRAFT_TRY(m.prove_dtype(q.zero_points, {DType::uint8, q.dtype, DType::float32}));
@@ -128,6 +129,17 @@ Outcome make_matrix(Match& m, Edit& edit, const Value*& value, int64_t rows, int
   return Outcome::ok();
 }
 
+Outcome make_matrices(Match& m, Edit& edit, Quantized& q) {
+  const int64_t stored_columns = q.blocks() * q.block_size;
+  GRAFT_TRY(make_matrix(m, edit, q.codes, q.rows, stored_columns / q.per_byte()));
+  GRAFT_TRY(make_matrix(m, edit, q.scales, q.rows, q.blocks()));
+  if (q.zero_points) {
+    const int64_t packing = m.dtype(q.zero_points) == DType::uint8 ? q.per_byte() : 1;
+    GRAFT_TRY(make_matrix(m, edit, q.zero_points, q.rows, ceil_div(q.blocks(), packing)));
+  }
+  return Outcome::ok();
+}
+
 }  // namespace
 
 Outcome matmul_nbits(Match& m, Edit& edit) {
@@ -143,13 +155,7 @@ Outcome matmul_nbits(Match& m, Edit& edit) {
   GRAFT_TRY(read_packing(m, stored));
 
   Quantized q = stored;
-  const int64_t stored_columns = q.blocks() * q.block_size;
-  GRAFT_TRY(make_matrix(m, edit, q.codes, q.rows, stored_columns / q.per_byte()));
-  GRAFT_TRY(make_matrix(m, edit, q.scales, q.rows, q.blocks()));
-  if (q.zero_points) {
-    const int64_t packing = m.dtype(q.zero_points) == DType::uint8 ? q.per_byte() : 1;
-    GRAFT_TRY(make_matrix(m, edit, q.zero_points, q.rows, ceil_div(q.blocks(), packing)));
-  }
+  GRAFT_TRY(make_matrices(m, edit, q));
   const Value* groups = node.input(kGroupIndex);
   if (groups && static_size(edit, groups, 0) != q.columns)
     groups = slice(edit, groups, 0, 0, q.columns);
@@ -166,7 +172,7 @@ Outcome matmul_nbits(Match& m, Edit& edit) {
                       stored.dtype)});
 
   const Value* weights = groups ? nullptr : dequantize_linear(m, edit, stored, q);
-  if (!weights) weights = dequantize_by_arithmetic(edit, q, stored_columns, groups);
+  if (!weights) weights = dequantize_by_arithmetic(edit, q, q.blocks() * q.block_size, groups);
   const Value* y = edit.op("MatMul", {node.input(kInput), transpose(edit, weights, {1, 0})});
   return replace_outputs(m, edit, {node.input(kBias) ? edit.op("Add", {y, node.input(kBias)}) : y});
 }
@@ -197,6 +203,35 @@ Outcome gather_block_quantized(Match& m, Edit& edit) {
   const Value* picked = dequantize_by_arithmetic(edit, q, q.columns, nullptr);
   const Value* sizes = join_sizes(edit, {edit.op("Shape", {indices}), edit.ints({q.columns})});
   return replace_outputs(m, edit, {edit.op("Reshape", {picked, sizes})});
+}
+
+Outcome dequantize_experts(Match& m, Edit& edit, const ExpertSlots& slots, const Ints& shape,
+                           const Value*& weights) {
+  const Node& node = m.root();
+  Quantized stored{node.input(slots.weights), node.input(slots.scales),
+                   node.input(slots.zero_points)};
+  if (!stored.scales) return m.decline("malformed", "{} lacks input {}", node, slots.scales);
+  size_t rank = 0;
+  GRAFT_TRY(read_rank(m, stored.scales, {2, 3}, rank));
+  GRAFT_TRY(read_float_type(m, {slots.scales}, stored.dtype));
+  stored.rows = shape[0] * shape[1];
+  stored.block_size = stored.columns = shape[2];
+  if (rank == 3) GRAFT_TRY(read_count(m, "block_size", stored.block_size));
+  if (stored.columns % stored.block_size != 0)
+    return m.decline("malformed", "the rows of {} are not whole blocks", stored.codes);
+  GRAFT_TRY(read_packing(m, stored, "expert_weight_bits"));
+
+  Quantized q = stored;
+  // With one scale for a row, the zero points of an expert's rows are packed together.
+  if (rank == 2 && m.dtype(q.zero_points) == DType::uint8) {
+    GRAFT_TRY(make_matrix(m, edit, q.zero_points, shape[0], ceil_div(shape[1], q.per_byte())));
+    q.zero_points = unpack(edit, q.zero_points, q, shape[1]);
+  }
+  GRAFT_TRY(make_matrices(m, edit, q));
+  weights = dequantize_linear(m, edit, stored, q);
+  if (!weights) weights = dequantize_by_arithmetic(edit, q, q.columns, nullptr);
+  weights = reshape(edit, weights, shape);
+  return Outcome::ok();
 }
 
 }  // namespace graft::lowering

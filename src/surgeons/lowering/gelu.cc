@@ -19,23 +19,25 @@ const Value* gate_of(Edit& edit, const Value* x, DType dtype, bool by_tanh) {
 
 }  // namespace
 
+const Value* standard_gelu(Edit& edit, const Value* x, DType dtype, bool by_tanh) {
+  if (edit.opset() >= kGeluSince) {
+    Attributes attributes;
+    if (by_tanh) attributes.push_back({"approximate", std::string("tanh")});
+    return edit.op("Gelu", {x}, std::move(attributes));
+  }
+  const Value* gate = edit.op("Add", {gate_of(edit, x, dtype, by_tanh), edit.scalar(dtype, 1)});
+  // Halved first, so that the product cannot overflow.
+  return edit.op("Mul", {edit.op("Mul", {x, edit.scalar(dtype, 0.5)}), gate});
+}
+
 Outcome gelu(Match& m, Edit& edit) {
   const Node& node = m.root();
   GRAFT_TRY(m.prove_attributes_among(node, {}));
   GRAFT_TRY(prove_inputs(m, {0}, node.is(ms("Gelu")) ? 1 : 2));
   const Value* x = node.input(1) ? edit.op("Add", {node.input(0), node.input(1)}) : node.input(0);
-  const bool by_tanh = node.is(ms("FastGelu"));
-  if (m.opset() >= kGeluSince) {
-    Attributes attributes;
-    if (by_tanh) attributes.push_back({"approximate", std::string("tanh")});
-    return replace_outputs(m, edit, {edit.op("Gelu", {x}, std::move(attributes))});
-  }
   DType dtype = {};
-  GRAFT_TRY(read_float_type(m, {0, 1}, dtype));
-  const Value* gate = edit.op("Add", {gate_of(edit, x, dtype, by_tanh), edit.scalar(dtype, 1)});
-  // Halved first, so that the product cannot overflow.
-  const Value* half = edit.op("Mul", {x, edit.scalar(dtype, 0.5)});
-  return replace_outputs(m, edit, {edit.op("Mul", {half, gate})});
+  if (m.opset() < kGeluSince) GRAFT_TRY(read_float_type(m, {0, 1}, dtype));
+  return replace_outputs(m, edit, {standard_gelu(edit, x, dtype, node.is(ms("FastGelu")))});
 }
 
 Outcome quick_gelu(Match& m, Edit& edit) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graft/surgeon.h"
+#include "ops/runtime_ops.h"
 
 // A lowering replaces one node, whatever surrounds it, so it needs no pattern.
 namespace graft::lowering {
@@ -30,6 +31,15 @@ Outcome gelu(Match& m, Edit& edit);
 Outcome quick_gelu(Match& m, Edit& edit);
 Outcome matmul_nbits(Match& m, Edit& edit);
 Outcome gather_block_quantized(Match& m, Edit& edit);
+Outcome mixture_of_experts(Match& m, Edit& edit);
+Outcome causal_conv_with_state(Match& m, Edit& edit);
+Outcome linear_attention(Match& m, Edit& edit);
+
+/// `dtype` is needed only in an opset that has no Gelu.
+const Value* standard_gelu(Edit& edit, const Value* x, DType dtype, bool by_tanh);
+/// The floats of one of a QMoE's layers, whose shape is `[experts, rows, columns]`.
+Outcome dequantize_experts(Match& m, Edit& edit, const ExpertSlots& slots, const Ints& shape,
+                           const Value*& weights);
 
 /// What a lowering may be made of.
 enum class Vocabulary : uint8_t {

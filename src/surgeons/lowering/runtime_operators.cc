@@ -26,6 +26,10 @@ const std::vector<Lowering>& runtime_lowerings() {
       {ms("QuickGelu"), quick_gelu},
       {ms("MatMulNBits"), matmul_nbits},
       {ms("GatherBlockQuantized"), gather_block_quantized},
+      {moe::kOp, mixture_of_experts},
+      {qmoe::kOp, mixture_of_experts},
+      {ms("CausalConvWithState"), causal_conv_with_state},
+      {ms("LinearAttention"), linear_attention},
   };
   return lowerings;
 }

@@ -1,59 +1,37 @@
 #include "surgeons/moe/dense_layer.h"
 
-#include <algorithm>
-#include <unordered_map>
-
 #include "analysis/analysis.h"
 #include "graft/questions.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
 #include "rewrite/build.h"
 #include "rewrite/interface.h"
+#include "surgeons/moe/masked_sum.h"
 
 namespace graft::surgeons {
 namespace {
-
-template <class... Args>
-Outcome untraced(Format<Args...> format, const Args&... arguments) {
-  return Outcome::declined("not-a-dense-layer", text<Args...>(format, arguments...));
-}
-
-/// From `selected == id` to that expert's term of the sum.
-struct Branch {
-  int64_t id = 0;
-  const Value* routing_weights = nullptr;
-  const Value* term = nullptr;
-  Expert expert;
-};
 
 class LayerTracer {
  public:
   LayerTracer(Analysis& analysis, OpId projection) : analysis_(analysis), projection_(projection) {}
 
   /// Null unless some test leads to one of our projections.
-  std::optional<Outcome> trace(const Value* selected, const std::vector<const Node*>& tests,
-                               DenseLayer& layer) {
-    std::vector<Branch> branches(tests.size());
+  std::optional<Outcome> trace(const Selection& selection, DenseLayer& layer) {
+    std::vector<Branch> branches;
     Outcome outcome = Outcome::ok();
-    for (size_t i = 0; i < tests.size(); ++i)
-      if (Outcome traced = trace_branch(selected, *tests[i], branches[i]); outcome)
-        outcome = std::move(traced);
-    if (std::ranges::none_of(branches, [](const Branch& branch) { return branch.expert.down; }))
-      return std::nullopt;
-    return outcome ? assemble(selected, branches, layer) : outcome;
+    bool has_projection = false;
+    for (const Node* test : selection.tests) {
+      Outcome traced = trace_branch(analysis_, selection.selected, *test, branches.emplace_back());
+      if (outcome) outcome = std::move(traced);
+      has_projection |= branches.back().output && made_by(branches.back().output, projection_);
+    }
+    if (!has_projection) return std::nullopt;
+    return outcome ? assemble(selection.selected, branches, layer) : outcome;
   }
 
  private:
   const Value* source(const Value* value) const { return before_float_casts(analysis_, value); }
   const Node* made_by(const Value* value, OpId op) const { return produced_by(source(value), op); }
-
-  // Moves `value` past the casts that alone read it, and returns its next reader.
-  const Node* next_reader(const Value*& value) const {
-    const Node* reader = sole_reader(value);
-    for (; reader && is_float_cast(analysis_, *reader); reader = sole_reader(value))
-      value = reader->output();
-    return reader;
-  }
 
   // The g of `Swish(g)` or `g * Sigmoid(g)`.
   const Value* silu_input(const Value* value) const {
@@ -78,50 +56,6 @@ class LayerTracer {
       if (expert.gate && expert.up) return Outcome::ok();
     }
     return untraced("{} is not down(silu(gate(h)) * up(h)) of three {}", output, projection_);
-  }
-
-  Outcome trace_branch(const Value* selected, const Node& test, Branch& branch) const {
-    const Value* id = other_operand(test, selected);
-    branch.id = analysis_.constant(id)->ints().front();
-    const Node* cast = sole_reader(test.output());
-    const Value* value = cast && is_cast(*cast) ? cast->output() : nullptr;
-    const Node* product = value ? next_reader(value) : nullptr;
-    if (!product || !product->is("Mul")) return untraced("{} does not mask routing weights", test);
-    branch.routing_weights = source(other_operand(*product, value));
-
-    value = product->output();
-    const Node* sum = next_reader(value);
-    if (!sum || !sum->is("ReduceSum")) return untraced("{} is not just summed", product->output());
-    value = sum->output();
-    const Node* weighting = next_reader(value);
-    if (!weighting || !weighting->is("Mul"))
-      return untraced("{} does not just weight an expert", sum->output());
-    branch.term = weighting->output();
-    GRAFT_TRY(trace_expert(other_operand(*weighting, value), branch.expert));
-
-    if (!reduces_last_axis(analysis_, *sum) || sum->int_or("keepdims", 1) != 1)
-      return untraced("{} must sum over the last axis and keep it", *sum);
-    const Shape* shape = analysis_.shape(selected);
-    if (analysis_.shape(id)->size() > (shape ? shape->size() : 1))
-      return untraced("{} may have more axes than {}", id, selected);
-    return Outcome::ok();
-  }
-
-  // Joins partial sums until one is left. Each is read once, so no term is counted twice.
-  Outcome trace_sum(Inputs pending, const Value*& result) const {
-    std::unordered_map<const Node*, size_t> arrived;
-    for (size_t left = pending.size(); left > 1;) {
-      if (pending.empty()) return untraced("something else is added in among the experts");
-      const Value* partial = pending.back();
-      pending.pop_back();
-      const Node* sum = next_reader(partial);
-      if (!sum || !(sum->is("Add") || sum->is("Sum")))
-        return untraced("{} must be read by the sum of the experts alone", partial);
-      if (++arrived[sum] < sum->input_count()) continue;
-      pending.push_back(result = sum->output());
-      left -= sum->input_count() - 1;
-    }
-    return Outcome::ok();
   }
 
   // The operand that a router's step takes each token's row from.
@@ -178,24 +112,16 @@ class LayerTracer {
   }
 
   Outcome assemble(const Value* selected, std::vector<Branch>& branches, DenseLayer& layer) const {
-    std::ranges::sort(branches, {}, &Branch::id);
+    GRAFT_TRY(join_branches(analysis_, branches, layer.result));
     layer.routing_weights = branches.front().routing_weights;
-    Inputs terms;
     for (const Branch& branch : branches) {
-      if (branch.id != std::ssize(layer.experts))
-        return untraced("its expert ids must be 0 to {}, each once, and one is {}",
-                        branches.size() - 1, branch.id);
-      layer.experts.push_back(branch.expert);
-      terms.push_back(branch.term);
-      if (branch.routing_weights != layer.routing_weights)
-        return untraced("expert {} is weighted by {}, and expert 0 by {}", branch.id,
-                        branch.routing_weights, layer.routing_weights);
-      for (const Node* first : {branch.expert.gate, branch.expert.up})
+      Expert& expert = layer.experts.emplace_back();
+      GRAFT_TRY(trace_expert(branch.output, expert));
+      for (const Node* first : {expert.gate, expert.up})
         if (!first->input(0) || source(first->input(0)) != source(layer.input()))
           return untraced("{} reads {}, and expert 0 reads {}", *first, first->input(0),
                           layer.input());
     }
-    GRAFT_TRY(trace_sum(std::move(terms), layer.result));
     return trace_selection(selected, layer);
   }
 
@@ -203,47 +129,26 @@ class LayerTracer {
   OpId projection_;
 };
 
-using Selection = std::pair<const Value*, std::vector<const Node*>>;
-
-// The values that are compared with two or more constants, in the order of the graph.
-std::vector<Selection> find_selections(Analysis& analysis, const Graph& graph) {
-  std::vector<Selection> selections;
-  std::unordered_map<const Value*, size_t> positions;
-  const auto is_id = [&](const Value* value) {
-    return analysis.scalar(value) && is_integer(analysis.dtype(value));
-  };
-  for (const Node* node : graph.nodes()) {
-    if (!node->is("Equal") || is_id(node->input(0)) == is_id(node->input(1))) continue;
-    const Value* selected = node->input(is_id(node->input(0)) ? 1 : 0);
-    if (!selected) continue;
-    const auto [entry, is_new] = positions.try_emplace(selected, selections.size());
-    if (is_new) selections.push_back({selected, {}});
-    selections[entry->second].second.push_back(node);
-  }
-  std::erase_if(selections, [](const Selection& found) { return found.second.size() < 2; });
-  return selections;
-}
-
 }  // namespace
 
 void fuse_dense_layers(Rewriter& rewriter, const LayerFusion& fusion) {
   Analysis& analysis = rewriter.analysis();
   std::vector<std::pair<const Value*, StageLayer>> planned;
-  for (const auto& [selected, tests] : find_selections(analysis, rewriter.model().graph())) {
+  for (const Selection& selection : find_selections(analysis, rewriter.model().graph())) {
     DenseLayer layer;
     StageLayer stage;
     std::optional<Outcome> outcome =
-        LayerTracer(analysis, fusion.projection).trace(selected, tests, layer);
+        LayerTracer(analysis, fusion.projection).trace(selection, layer);
     if (!outcome) continue;
     if (*outcome) outcome = fusion.plan(layer, stage);
     if (*outcome) {
       planned.emplace_back(layer.result, std::move(stage));
       continue;
     }
-    const std::string message = text("the experts that {} selects cannot be fused: {}", selected,
-                                     outcome->reason().message);
+    const std::string message = text("the experts that {} selects cannot be fused: {}",
+                                     selection.selected, outcome->reason().message);
     if (!fusion.may_stay_dense(outcome->reason())) throw Error(message, fusion.hint);
-    rewriter.decline(selected->producer() ? *selected->producer() : *tests.front(), *outcome);
+    rewriter.decline(selection.site(), *outcome);
     rewriter.warn(message);
   }
 

@@ -8,43 +8,17 @@
 #include "recognition/nbits.h"
 #include "rewrite/build.h"
 #include "surgeons/moe/dense_layer.h"
+#include "surgeons/moe/routing.h"
 
 namespace graft::surgeons {
 namespace {
 
-constexpr OpId kQMoE = ms("QMoE");
 constexpr const char* kKernelLimit = "kernel-limit";
-
-namespace qmoe {
-enum Slot : uint8_t { kInput, kLogits, kFc1Weights, kFc2Weights = 5, kFc1Zeros = 11, kFc2Zeros };
-}  // namespace qmoe
 
 struct Weights {
   std::vector<NBitsWeight> gate, up, down;
   bool had_reduced_accuracy = false;
 };
-
-// The kernel takes a softmax over the k largest logits. So does a softmax over all of them whose k
-// largest are divided by their sum. Returns the node that reads the logits.
-const Node* logits_reader(Analysis& analysis, const DenseLayer& layer) {
-  const auto source = [&](const Value* value) { return before_float_casts(analysis, value); };
-  const auto softmax_of = [&](const Value* value) {
-    const Node* softmax = produced_by(source(value), "Softmax");
-    if (!softmax) return softmax;
-    const int64_t axis = softmax->int_or("axis", softmax->graph().opsets().version() < 13 ? 1 : -1);
-    return is_last_axis(analysis, axis, softmax->input(0)) ? softmax : nullptr;
-  };
-  const Value* largest = layer.top_k->output(0);
-  if (!largest || layer.top_k->int_or("largest", 1) != 1) return nullptr;
-  if (const Node* softmax = softmax_of(layer.routing_weights))
-    return source(softmax->input(0)) == largest ? layer.top_k : nullptr;
-  const Node* ratio = produced_by(layer.routing_weights, "Div");
-  const Node* sum = ratio ? produced_by(source(ratio->input(1)), "ReduceSum") : nullptr;
-  const bool normalizes = sum && source(ratio->input(0)) == largest &&
-                          source(sum->input(0)) == largest && sum->int_or("keepdims", 1) == 1 &&
-                          reduces_last_axis(analysis, *sum);
-  return normalizes ? softmax_of(layer.top_k->input(0)) : nullptr;
-}
 
 Outcome read_weights(Analysis& analysis, const DenseLayer& layer, Weights& weights) {
   const auto read = [&](const Node& node, std::vector<NBitsWeight>& into) -> Outcome {
@@ -87,8 +61,8 @@ std::string kernel_limit(const Weights& weights, DType dtype, bool for_cuda,
   if (gate.bits != 4 || !nbits::is_block_size(gate.block_size) || gate.block_size > 256)
     return text("QMoE takes 4 bits in blocks of 16, 32, 64, 128 or 256, not {} in blocks of {}",
                 gate.bits, gate.block_size);
-  if (dtype == DType::float64 || !provider_runs(provider, kQMoE, dtype) ||
-      !provider_runs(for_cuda ? "cuda" : provider, kQMoE, dtype))
+  if (dtype == DType::float64 || !provider_runs(provider, qmoe::kOp, dtype) ||
+      !provider_runs(for_cuda ? "cuda" : provider, qmoe::kOp, dtype))
     return text("the target has no {} kernel for QMoE", dtype);
   if (!divides(gate.block_size) || (for_cuda && !divides(64)))
     return text("the sizes {} and {} must be multiples of the block size {}{}", gate.depth,
@@ -134,31 +108,31 @@ struct QMoEFusion {
   }
 
   const Value* operator()(Edit& edit, size_t number) const {
-    Inputs inputs(qmoe::kFc2Zeros + 1);
-    inputs[qmoe::kInput] = layer.input();
+    Inputs inputs(qmoe::kLayers[1].zero_points + 1);
+    inputs[moe::kInput] = layer.input();
     // The kernel takes ranks 2 and 3, and the logits only as rank 2.
     const Shape* shape = edit.analysis().shape(layer.input());
     const bool flatten = !shape || (shape->size() != 2 && shape->size() != 3);
     if (flatten)
-      inputs[qmoe::kInput] = build::reshape(edit, layer.input(), {-1, weights.gate.front().depth});
-    inputs[qmoe::kLogits] = narrowed(edit, before_float_casts(edit.analysis(), router->input(0)));
+      inputs[moe::kInput] = build::reshape(edit, layer.input(), {-1, weights.gate.front().depth});
+    inputs[moe::kLogits] = narrowed(edit, before_float_casts(edit.analysis(), router->input(0)));
     if (!shape || shape->size() != 2)
-      inputs[qmoe::kLogits] =
-          build::reshape(edit, inputs[qmoe::kLogits], {-1, std::ssize(layer.experts)});
+      inputs[moe::kLogits] =
+          build::reshape(edit, inputs[moe::kLogits], {-1, std::ssize(layer.experts)});
 
     for (const bool is_fc1 : {true, false}) {
       const auto constant = [&](std::string_view role, auto part) {
         return edit.constant(stack(is_fc1, part),
                              text("moe.layer{}.fc{}_{}", number, is_fc1 ? 1 : 2, role));
       };
-      const size_t slot = is_fc1 ? qmoe::kFc1Weights : qmoe::kFc2Weights;
-      inputs[slot] = constant("experts_weights", [](const NBitsWeight& weight) {
+      const ExpertSlots& slots = qmoe::kLayers[is_fc1 ? 0 : 1];
+      inputs[slots.weights] = constant("experts_weights", [](const NBitsWeight& weight) {
         return weight.codes.reshaped({weight.rows, weight.depth / 2});
       });
-      inputs[slot + 1] =
+      inputs[slots.scales] =
           narrowed(edit, constant("scales", [](const NBitsWeight& w) { return w.scales; }));
       if ((is_fc1 ? weights.gate : weights.down).front().zero_points)
-        inputs[is_fc1 ? qmoe::kFc1Zeros : qmoe::kFc2Zeros] =
+        inputs[slots.zero_points] =
             constant("zero_points", [](const NBitsWeight& w) { return *w.zero_points; });
     }
 
@@ -174,10 +148,10 @@ struct QMoEFusion {
       edit.note_limit("newer-runtime",
                       "the cuda layout of QMoE does not load in ONNX Runtime 1.26");
     }
-    edit.assume("no-ties", "no token has equal logits for its last chosen expert and the next");
+    assume_no_ties(edit);
     if (weights.had_reduced_accuracy)
       edit.approximate("accuracy-level", "the experts no longer round their activations");
-    const Value* fused = edit.op(kQMoE, inputs, std::move(attributes));
+    const Value* fused = edit.op(qmoe::kOp, inputs, std::move(attributes));
     return flatten ? edit.op("Reshape", {fused, edit.op("Shape", {layer.input()})}) : fused;
   }
 };
@@ -187,7 +161,7 @@ void fuse_nbits_layers(Rewriter& rewriter) {
   const bool for_cuda = (layout ? *layout : rewriter.provider()) == "cuda";
   const auto plan = [&](const DenseLayer& layer, StageLayer& stage) -> Outcome {
     Analysis& analysis = rewriter.analysis();
-    QMoEFusion fusion{layer, logits_reader(analysis, layer)};
+    QMoEFusion fusion{layer, logits_reader(analysis, *layer.top_k, layer.routing_weights)};
     if (!fusion.router)
       return Outcome::declined(
           "routing", text("{} is not a softmax over the largest logits", layer.routing_weights));

@@ -52,6 +52,8 @@ Settings::Settings(const Rewriter& rewriter)
       embeddings(option_or(rewriter, "embeddings", kernels.looks_up)),
       standard(option_or(rewriter, "standard", kernels.wants_standard)),
       accuracy_level(standard ? 0 : option_or(rewriter, "accuracy_level", kernels.accuracy_level)),
+      rounds_expert_activations(!standard &&
+                                option_or<int64_t>(rewriter, "accuracy_level", 0) == 4),
       exclude(option_or<std::vector<std::string>>(rewriter, "exclude", {})),
       bits_for(read_bits_for(option_or<std::string>(rewriter, "bits_for", "{}"))),
       calibrates(rewriter.options().get<bool>("calibrate")),
@@ -100,7 +102,7 @@ std::vector<OptionSpec> option_specs() {
       {.name = "accuracy_level",
        .type = integer,
        .help = "4 lets the kernel round activations to 8 bits, and 0 does not. By default the "
-               "provider's fastest.",
+               "provider's fastest, and 0 for QMoE.",
        .validate = checked<int64_t>(check_level)},
       {"mixed", boolean, "",
        "Gives some weights more bits or larger blocks than the others. By default if the provider "

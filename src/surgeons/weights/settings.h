@@ -28,6 +28,8 @@ struct Settings {
   /// DequantizeLinear and MatMul, in place of MatMulNBits.
   bool standard;
   int64_t accuracy_level;
+  /// Only on request, as older runtimes refuse a QMoE that has an accuracy level.
+  bool rounds_expert_activations;
   std::vector<std::string> exclude;
   std::vector<std::pair<std::string, int>> bits_for;
 
