@@ -48,7 +48,10 @@ def test_list_shows_surgeons_targets_and_stages():
     for surgeon in json.loads(graft("list", "--json").stdout)["surgeons"]:
         assert f"    {surgeon['summary']}\n" in listing
     assert "vitisai npu\n    (no fusions)\n" in listing
-    assert "cpu cpu\n    [clean-up]\n    [raising]\n    AttentionToGroupQueryAttention(" in listing
+    assert (
+        "cpu cpu\n    [clean-up]\n    [raising]\n    [experts]\n    AttentionToGroupQueryAttention("
+        in listing
+    )
     assert "[sweep]\n    RemoveDeadCode\n" in listing
 
 
