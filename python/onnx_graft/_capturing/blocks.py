@@ -14,10 +14,9 @@ from onnx_graft._capturing.steps import Step
 class Blocks:
     # A uint8 for each element.
     codes: Step
-    # These two have one element for each block along `axis`. Without zero points, the codes are
-    # the bits of float4 numbers.
+    # These two have one element for each block along `axis`.
     scales: Step
-    zeros: Step | None
+    zeros: Step
     axis: int
     size: int
     bits: int
@@ -32,20 +31,15 @@ class Blocks:
         def spread(step: Step) -> Step:
             return steps.repeat(steps.cast(step, DataType.FLOAT), last, self.size, shape[last])
 
-        if self.zeros is None:
-            packed = steps.reinterpret(steps.pack(self.codes, 4), DataType.FLOAT4E2M1)
-            levels = steps.cast(packed, DataType.FLOAT)
-        else:
-            codes = steps.cast(self.codes, DataType.FLOAT)
-            levels = steps.make("subtract", codes.dtype, shape, codes, spread(self.zeros))
-        floats = steps.make("multiply", DataType.FLOAT, shape, levels, spread(self.scales))
+        levels = steps.combine("subtract", steps.cast(self.codes, DataType.FLOAT), spread(self.zeros))
+        floats = steps.combine("multiply", levels, spread(self.scales))
         if self.order:
             floats = steps.reorder(floats, sorted(range(shape[last]), key=self.order.__getitem__))
         return steps.make("dequantized", floats.dtype, shape, floats, blocks=self)
 
     def moved(self, move: Callable[[Step], Step], axis: int) -> "Blocks":
-        zeros = self.zeros and move(self.zeros)
-        return replace(self, codes=move(self.codes), scales=move(self.scales), zeros=zeros, axis=axis)
+        codes, scales, zeros = map(move, (self.codes, self.scales, self.zeros))
+        return replace(self, codes=codes, scales=scales, zeros=zeros, axis=axis)
 
     def transposed(self, order: tuple[int, ...]) -> "Blocks":
         return self.moved(lambda part: steps.transpose(part, order), order.index(self.axis))
@@ -92,14 +86,13 @@ def _reshaped(blocks: Blocks, shape: tuple[int, ...]) -> Blocks | None:
 
 
 def _joined(parts: list[Blocks], axis: int) -> Blocks | None:
-    if len({(x.axis, x.size, x.bits, x.order, x.scales.dtype, not x.zeros) for x in parts}) > 1:
+    if len({(x.axis, x.size, x.bits, x.order, x.scales.dtype) for x in parts}) > 1:
         return None
-    zeros = [part.zeros for part in parts if part.zeros]
     return replace(
         parts[0],
         codes=steps.concat([part.codes for part in parts], axis),
         scales=steps.concat([part.scales for part in parts], axis),
-        zeros=steps.concat(zeros, axis) if zeros else None,
+        zeros=steps.concat([part.zeros for part in parts], axis),
     )
 
 

@@ -36,6 +36,8 @@ def check(export: Export, checkpoint: Checkpoint, *, whole: bool, is_last: bool)
 
     If it `is_last`, a failure ends the run, and so has to be more than a fault of the excerpt.
     """
+    if checkpoint.is_pipeline:
+        raise VerificationNotRun("it is a diffusers pipeline")
     try:
         with failing_as(Error, "transformers cannot load it"):
             stacks = stacks_of(loading.recorded_model(checkpoint)[0])

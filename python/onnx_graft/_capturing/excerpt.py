@@ -119,8 +119,8 @@ class _Layers:
     def _wiring(self, node: Any) -> bytes:
         """The node itself, what it takes from layers further back, and where its caches go."""
         level = self._level_of(node.outputs[0])
-        earlier = [x for x in _read_by(node) if NO_LAYER < self._level_of(x) < level]
-        borrowed = [value.name for value in earlier if value is not self._results.get(level - 1)]
+        nearest = level if self._results.get(level - 1) is None else level - 1
+        borrowed = [x.name for x in _read_by(node) if NO_LAYER < self._level_of(x) < nearest]
         caches = [_layer_of_cache(x) - level for x in node.outputs if x.is_graph_output()]
         return _digest(_own_digest(node), borrowed, caches)
 

@@ -68,8 +68,8 @@ def recorded_model(checkpoint: Checkpoint, dtype: str = "float32") -> tuple[Any,
     if checkpoint.quantization and checkpoint.float_folder == checkpoint.folder:
         method = checkpoint.quantization.get("quant_method")
         raise Error(f'graft cannot read weights that "{method}" has quantised')
-    tensors = checkpoint.recorded(checkpoint.weights)
-    model, notes = load(class_of(checkpoint), checkpoint.config, tensors, dtype)
+    kind = class_of(checkpoint)
+    model, notes = load(kind, checkpoint.config, checkpoint.recorded(checkpoint.weights), dtype)
     for name, found, needed in sorted(notes["mismatched_keys"]):
         raise CheckpointError(
             f'{checkpoint.name}: the tensor "{name}" has the shape {list(found)}, and config.json'

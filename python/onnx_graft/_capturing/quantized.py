@@ -15,6 +15,7 @@ from onnx_graft._capturing.steps import Step
 Settings = dict[str, Any]
 FLOAT8 = (DataType.FLOAT8E4M3FN, DataType.FLOAT8E5M2)
 MXFP4_BLOCK = 32
+MIDDLE = 128
 # Which four bits of an AWQ word hold each of its eight columns.
 AWQ_ORDER = (0, 4, 1, 5, 2, 6, 3, 7)
 
@@ -66,8 +67,7 @@ def _gptq(parts: _Parts, settings: Settings) -> Step:
     if (settings.get("checkpoint_format") or settings.get("format")) != "gptq_v2":
         # The first format stores each zero point less one, and subtracts that from whole words.
         ones = sum(1 << shift for shift in range(0, 32, bits))
-        one_each = steps.number(DataType.INT32, ones)
-        zeros = steps.make("add", zeros.dtype, zeros.shape, zeros, one_each)
+        zeros = steps.combine("add", zeros, ones)
     order = None
     if parts.has(".g_idx"):
         groups = compute(parts.take(".g_idx", inputs)).tolist()
@@ -96,9 +96,15 @@ def _mxfp4(parts: _Parts, _settings: Settings) -> Step:
     packed = parts.take("_blocks", None, None, None, MXFP4_BLOCK // 2, dtype=DataType.UINT8)
     experts, outputs, count, _ = packed.shape
     exponents = parts.take("_scales", experts, outputs, count, dtype=DataType.UINT8)
-    codes = steps.unpack(steps.reshape(packed, (experts, outputs, count * MXFP4_BLOCK // 2)), 4)
+    rows = steps.reshape(packed, (experts, outputs, count * MXFP4_BLOCK // 2))
+    numbers = steps.cast(steps.reinterpret(rows, DataType.FLOAT4E2M1), DataType.FLOAT)
+    # ONNX Runtime's CPU kernels read no float4. Twice such a number is an integer up to 12.
+    codes = steps.combine("add", steps.combine("multiply", numbers, 2), MIDDLE)
     scales = steps.cast(steps.reinterpret(exponents, DataType.FLOAT8E8M0), DataType.FLOAT)
-    return steps.transpose(Blocks(codes, scales, None, 2, MXFP4_BLOCK, 4).weight(), (0, 2, 1))
+    zeros = steps.broadcast(steps.number(DataType.UINT8, MIDDLE), scales.shape)
+    halved = steps.combine("divide", scales, 2)
+    blocks = Blocks(steps.cast(codes, DataType.UINT8), halved, zeros, 2, MXFP4_BLOCK, 8)
+    return steps.transpose(blocks.weight(), (0, 2, 1))
 
 
 def _float8(parts: _Parts, settings: Settings) -> Step:
@@ -112,7 +118,7 @@ def _float8(parts: _Parts, settings: Settings) -> Step:
             if scales.shape[axis:][:1] != (math.ceil(weight.shape[axis] / size),):
                 raise CheckpointError(f'"{parts.stem}_scale_inv" has not a scale for each block')
             scales = steps.repeat(scales, axis, size, weight.shape[axis])
-    return steps.make("multiply", weight.dtype, weight.shape, weight, scales)
+    return steps.combine("multiply", weight, scales)
 
 
 # For each method: how the name of a weight's main tensor ends, how the weight's does, and its reader.

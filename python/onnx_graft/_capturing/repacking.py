@@ -65,7 +65,7 @@ class _Weight:
         blocks = self._blocks
         inputs = blocks.codes.shape[blocks.axis]
         sizes = [size for size in KERNEL_BLOCK_SIZES if blocks.size % size == inputs % size == 0]
-        is_matrix = len(blocks.codes.shape) == 2 and blocks.zeros is not None
+        is_matrix = len(blocks.codes.shape) == 2
         if is_matrix and sizes and (products := _products_with(self._value, blocks.axis)):
             self._multiply(products, blocks.transposed((1 - blocks.axis, blocks.axis)), sizes[0])
         elif not blocks.order:
@@ -84,7 +84,6 @@ class _Weight:
 
     def _multiply(self, products: list[Any], blocks: Blocks, size: int) -> None:
         blocks, bits = blocks.with_size(size), blocks.bits
-        assert blocks.zeros
         outputs, inputs = blocks.codes.shape
         shape = (outputs, inputs // size, size * bits // 8)
         parts = [
@@ -115,19 +114,13 @@ class _Weight:
         rank, axis = len(self._blocks.codes.shape), self._blocks.axis
         order = (*range(axis), *range(axis + 1, rank), axis)
         blocks = self._blocks.transposed(order)
-        if blocks.zeros is None:
-            codes = steps.reinterpret(steps.pack(blocks.codes, 4), ir.DataType.FLOAT4E2M1)
-            parts = [self._part("codes", codes), self._part("scales", blocks.scales)]
-        else:
-            parts = [
-                self._part("codes", steps.cast(blocks.codes, CODE_TYPES[blocks.bits])),
-                self._part("scales", steps.cast(blocks.scales, self._value.dtype)),
-                self._part("zero_points", steps.cast(blocks.zeros, CODE_TYPES[blocks.bits])),
-            ]
+        parts = [
+            self._part("codes", steps.cast(blocks.codes, CODE_TYPES[blocks.bits])),
+            self._part("scales", steps.cast(blocks.scales, self._value.dtype)),
+            self._part("zero_points", steps.cast(blocks.zeros, CODE_TYPES[blocks.bits])),
+        ]
         first = self._graph[0]
         result = self._add(first, "DequantizeLinear", parts, axis=rank - 1, block_size=blocks.size)
-        if parts[1].dtype != self._value.dtype:
-            result = self._add(first, "Cast", [result], to=int(self._value.dtype))
         if axis != rank - 1:
             result = self._add(first, "Transpose", [result], perm=np.argsort(order).tolist())
         self._value.replace_all_uses_with(result)

@@ -66,6 +66,12 @@ def cast(step: Step, dtype: DataType) -> Step:
     return step if step.dtype == dtype else make("cast", dtype, step.shape, step)
 
 
+def combine(op: str, step: Step, operand: Step | float) -> Step:
+    """Arithmetic with an operand of the same type, which is broadcast to the shape of `step`."""
+    other = operand if isinstance(operand, Step) else number(step.dtype, operand)
+    return make(op, step.dtype, step.shape, step, other)
+
+
 def _is_plain_cast(step: Step) -> bool:
     """Such a cast is best done last, on as few elements as are wanted."""
     return step.op == "cast" and step.of[0].dtype.itemsize >= 1

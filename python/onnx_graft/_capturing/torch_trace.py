@@ -65,7 +65,13 @@ class _Traced(torch.nn.Module):
         self.whole, self.part = whole, part
 
     def forward(self, tensors: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        return tuple(self.part.compute(dict(zip(self.part.inputs, tensors, strict=True))))
+        given = dict(zip(self.part.inputs, tensors, strict=True))
+        sizes: dict[str, int] = {}
+        for name, each in self.part.inputs.items():
+            for axis, title in each.axes.items():
+                size = given[name].shape[axis]
+                torch._check(size == sizes.setdefault(title, size))
+        return tuple(self.part.compute(given))
 
 
 def trace(model: torch.nn.Module, part: Part) -> Any:
@@ -90,6 +96,7 @@ def trace(model: torch.nn.Module, part: Part) -> Any:
     )
     assert exported is not None
     _name_sizes(exported.model.graph, part)
+    _read_sizes_from_first_inputs(exported.model.graph)
     _drop_notes(exported.model)
     for value in list(exported.model.graph.initializers.values()):
         value.name = value.name.removeprefix("whole.")
@@ -156,6 +163,18 @@ def _name_sizes(graph: Any, part: Part) -> None:
             value.shape = ir.Shape([*value.shape[:axis], name, *value.shape[axis + 1 :]])
     for value in graph.outputs:
         value.shape = ir.Shape([_renamed(size, names) for size in value.shape])
+
+
+def _read_sizes_from_first_inputs(graph: Any) -> None:
+    """torch takes a size from any input that has it, which makes layers look unlike each other."""
+    first: dict[tuple[int, str], Any] = {}
+    for value in graph.inputs:
+        for node in [node for node in value.consumers() if node.op_type == "Shape"]:
+            start, end = (node.attributes.get_int(name) for name in ("start", "end"))
+            if start is not None and end == start + 1:
+                node.replace_input_with(0, first.get((start, str(value.shape[start])), value))
+        for axis, size in enumerate(value.shape):
+            first.setdefault((axis, str(size)), value)
 
 
 def _renamed(size: Any, names: Mapping[str, str]) -> int | str | None:
