@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
+from onnx_graft._verification.kernel_norms import has_norms, with_norms_outside
 
 ROOT = Path(__file__).parent.parent
 
@@ -61,6 +62,8 @@ def runtime(model):
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
+    if isinstance(model, onnx.ModelProto) and any(map(has_norms, all_nodes(model))):
+        model = with_norms_outside(model)
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     return ort.InferenceSession(source, options, ["CPUExecutionProvider"])
 

@@ -38,11 +38,11 @@ const RuntimeOp* find_runtime_op(OpId op) {
   static const std::vector<DType> floats = {kF32, kF16, kBf16};
   static const std::vector<RuntimeOp> ops = {
       {gqa::kOp,
-       14,
+       16,
        4,
        {"num_heads", "kv_num_heads", "scale", "softcap", "local_window_size", "do_rotary",
         "rotary_interleaved", "smooth_softmax", "qk_output", "k_quant_type", "v_quant_type",
-        "kv_cache_bit_width"},
+        "kv_cache_bit_width", "qk_norm_epsilon"},
        floats},
       {mha::kOp, 10, 4, {"num_heads", "scale", "unidirectional", "mask_filter_value"}, floats},
       {ms("PackedMultiHeadAttention"),
@@ -113,6 +113,14 @@ bool provider_broadcasts_skip(std::string_view provider) {
 
 bool provider_takes_attention_bias(std::string_view provider) {
   return provider.empty() || provider == "cpu" || provider == "webgpu";
+}
+
+bool provider_borrows_caches(std::string_view provider) {
+  return provider.empty() || provider == "cpu" || provider == "cuda";
+}
+
+bool provider_normalizes_heads(std::string_view provider) {
+  return provider.empty() || provider == "cuda" || provider == "webgpu";
 }
 
 }  // namespace graft

@@ -26,7 +26,10 @@ enum Slot : uint8_t {
   kHeadSink,
   kKeyScale,
   kValueScale,
+  kQueryNorm,
+  kKeyNorm,
 };
+inline constexpr float kDefaultNormEpsilon = 1e-6F;
 }  // namespace gqa
 
 namespace mha {
@@ -99,5 +102,11 @@ bool provider_broadcasts_skip(std::string_view provider);
 
 /// Whether its GroupQueryAttention can be given an `attention_bias` that grows with the keys.
 bool provider_takes_attention_bias(std::string_view provider);
+
+/// Whether its GroupQueryAttention can read another layer's cache, given no keys of its own.
+bool provider_borrows_caches(std::string_view provider);
+
+/// Whether its GroupQueryAttention can normalize each head of the queries and keys.
+bool provider_normalizes_heads(std::string_view provider);
 
 }  // namespace graft

@@ -15,8 +15,8 @@ namespace {
 
 constexpr Stage kCleanUp = {
     "clean-up",
-    "SequenceToSplit,RemoveNoOps,FoldConstants,SimplifyShapes,EliminateCommonSubexpressions,"
-    "RemoveNoOps",
+    "SequenceToSplit,RemoveNoOps,FoldConstants,SimplifyShapes,SizeTailSlices,"
+    "EliminateCommonSubexpressions,RemoveNoOps",
     true};
 constexpr Stage kRaising = {
     "raising",
@@ -32,6 +32,7 @@ constexpr Stage kStandardRaising = {
 constexpr Stage kExperts = {"experts", "FuseExperts"};
 constexpr Stage kExpansion = {
     "expansion", "LowerRuntimeOperators(operators=[CausalConvWithState,LinearAttention])"};
+constexpr Stage kHeadNorms = {"head norms", "FuseGroupQueryAttentionNorms"};
 constexpr Stage kSweep = {"sweep", "RemoveDeadCode"};
 
 bool answers_to(const Target& target, std::string_view provider) {
@@ -71,13 +72,14 @@ std::string valid_pairs() {
 const std::vector<Target>& all_targets() {
   static const std::vector<Target> targets = {
       {"cpu", "CPUExecutionProvider", "cpu",
-       "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT]),PackQKVForGroupQueryAttention,"
-       "FuseSkipRMSNormalization,FuseSkipLayerNormalization,FuseBiasSkipLayerNormalization,"
+       "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT],build_tables=true),"
+       "PackQKVForGroupQueryAttention,FuseSkipRMSNormalization,FuseSkipLayerNormalization,"
+       "FuseBiasSkipLayerNormalization,"
        "FuseGelu"},
       {"cuda", "CUDAExecutionProvider", "gpu",
-       "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16,BFLOAT16],padding=right),"
-       "PackQKVForGroupQueryAttention,FuseSkipRMSNormalization,FuseSkipLayerNormalization,"
-       "FuseBiasSkipLayerNormalization"},
+       "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16,BFLOAT16],padding=right,"
+       "build_tables=true),PackQKVForGroupQueryAttention,"
+       "FuseSkipRMSNormalization,FuseSkipLayerNormalization,FuseBiasSkipLayerNormalization"},
       {"dml", "DmlExecutionProvider", "gpu",
        "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16],padding=right),"
        "FuseSkipRMSNormalization,FuseSkipLayerNormalization,FuseBiasSkipLayerNormalization,"
@@ -115,11 +117,14 @@ const std::vector<Target>& all_targets() {
 
 std::vector<Stage> stages_of(const Target& target) {
   if (target.surgeons.empty()) return {kExpansion};
-  return {kCleanUp,
-          target.lacks.empty() ? kRaising : kStandardRaising,
-          quantized_kernels_of(target.provider).has_experts ? kExperts : kExpansion,
-          {"", target.surgeons},
-          kSweep};
+  std::vector<Stage> stages = {
+      kCleanUp,
+      target.lacks.empty() ? kRaising : kStandardRaising,
+      quantized_kernels_of(target.provider).has_experts ? kExperts : kExpansion,
+      {"", target.surgeons}};
+  if (target.provider == "cuda") stages.push_back(kHeadNorms);
+  stages.push_back(kSweep);
+  return stages;
 }
 
 bool follows_precision(const Stage& stage) {

@@ -141,6 +141,7 @@ const Value* mask_tested_by(Analysis& analysis, const Value* blind, size_t rank)
 }  // namespace
 
 Outcome read_attention(Analysis& analysis, const Node& last, Attention& attention) {
+  attention.last = &last;
   GRAFT_TRY(last.is("MatMul") ? read_spelled_attention(analysis, last, attention)
                               : read_attention_operator(analysis, last, attention));
   const HeadSizes& query = attention.query.sizes;

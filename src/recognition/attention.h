@@ -32,11 +32,15 @@ struct Attention {
   /// Applied before the mask; 0 for none.
   double softcap = 0;
   MaskedScores scores;
+  /// [heads]: a score that takes part in each softmax and has no value.
+  std::optional<Tensor> sinks;
   /// The result for a query whose scores are all minus infinity.
   double blind_result = NAN;
   /// The standard operator, to which some runtimes take the lowest finite mask for minus infinity.
   bool is_standard = false;
 
+  /// The operator, or the product with the values.
+  const Node* last = nullptr;
   /// Where it is spelled out: the product of queries and keys.
   const Node* product = nullptr;
   /// The result, indexed by the variables of `output_sizes()`.

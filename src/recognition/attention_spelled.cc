@@ -1,6 +1,9 @@
 // Reads MatMul(Softmax(MatMul(Q, K) ...), V), with whatever stands between the three.
 #include <algorithm>
+#include <cmath>
 
+#include "graft/questions.h"
+#include "graft/recipes.h"
 #include "graft/text.h"
 #include "ir/symbolic.h"
 #include "ir/walk.h"
@@ -22,6 +25,8 @@ class SpelledReader {
     const Value* value = product_.input(0);
     region_ = {&product_};
     GRAFT_TRY(back_to_softmax(value));
+    back_through_shift(value);
+    if (drops_last_column_) GRAFT_TRY(back_through_sinks(value));
     GRAFT_TRY(back_to_scores(value));
     for (const Node* node : region_) {
       for (const Use& use : node == &product_ ? std::vector<Use>() : node->output()->uses())
@@ -32,7 +37,8 @@ class SpelledReader {
     std::ranges::reverse(masks_);
     std::ranges::reverse(attention_.scores.terms);
     attention_.product = value->producer();
-    return read_operands(*attention_.product);
+    GRAFT_TRY(read_operands(*attention_.product));
+    return sink_column_ ? read_sinks() : Outcome::ok();
   }
 
  private:
@@ -67,6 +73,9 @@ class SpelledReader {
         if (axis != -1 && !(view.shape(0) && axis == std::ssize(*view.shape(0)) - 1)) break;
         value = node.input(0);
         return Outcome::ok();
+      } else if (!drops_last_column_ && drops_last_column(node)) {
+        drops_last_column_ = true;
+        value = node.input(0);
       } else if (only_restates(node)) {
         value = node.input(0);
       } else {
@@ -74,6 +83,69 @@ class SpelledReader {
       }
     }
     return unsupported(value);
+  }
+
+  bool drops_last_column(const Node& node) const {
+    const auto cuts = node.is("Slice") ? analysis_.of(node).slices() : std::nullopt;
+    if (!cuts || cuts->size() != 1) return false;
+    const Shape& shape = *analysis_.shape(node.input(0));
+    const AxisSlice& cut = cuts->front();
+    return cut.axis + 1 == shape.size() && cut.start == 0 && cut.step == 1 &&
+           cut.length + 1 == shape.back();
+  }
+
+  void back_through_casts(const Value*& value) {
+    while (produced_by(value, "Cast") && only_restates(*value->producer()))
+      value = region_.emplace_back(value->producer())->input(0);
+  }
+
+  // A softmax is the same after each row's largest score is taken off.
+  void back_through_shift(const Value*& value) {
+    back_through_casts(value);
+    const Node* shift = produced_by(value, "Sub");
+    const Node* largest = shift ? produced_by(shift->input(1), "ReduceMax") : nullptr;
+    if (!largest || largest->input(0) != shift->input(0) || largest->int_or("keepdims", 1) == 0 ||
+        !reduces_last_axis(analysis_, *largest))
+      return;
+    region_.insert(region_.end(), {shift, largest});
+    value = shift->input(0);
+    back_through_casts(value);
+  }
+
+  // The column that is dropped after the softmax was appended before it.
+  Outcome back_through_sinks(const Value*& value) {
+    const Node* join = produced_by(value, "Concat");
+    const Shape* column = join ? analysis_.shape(join->input(1)) : nullptr;
+    if (!column || join->input_count() != 2 || column->size() != 4 || column->back() != 1 ||
+        analysis_.of(*join).axis(0) != 3)
+      return unsupported(value);
+    region_.push_back(join);
+    sink_column_ = join->input(1);
+    value = join->input(0);
+    return Outcome::ok();
+  }
+
+  // A sink has to outweigh a hidden key, so that a query which sees no key gets zeros.
+  Outcome read_sinks() {
+    const HeadSizes& sizes = attention_.query.sizes;
+    Shape index = sizes.variables();
+    index.back() = 0;
+    const Dim head = index[1];
+    const auto is_moderate = [](double sink) { return std::abs(sink) < -kMaskingScore / 10; };
+    for (const Element& source : trail(analysis_, {sink_column_, index})) {
+      const Tensor* sinks = analysis_.constant(source.value);
+      if (!sinks || (sinks->size() != sizes.heads && sinks->size() != 1)) continue;
+      const std::optional<Dim> offset = flat_offset(analysis_, source);
+      if (offset != (sinks->size() == 1 ? Dim(0) : head) ||
+          !std::ranges::all_of(sinks->reals(), is_moderate))
+        continue;
+      attention_.sinks = recipes::broadcast(sinks->reshaped({sinks->size()}), {sizes.heads});
+      attention_.blind_result = 0;
+      return Outcome::ok();
+    }
+    return Outcome::declined(
+        "unsupported-form",
+        text("the sinks {} are not one constant of moderate size for each head", sink_column_));
   }
 
   // Whether the product of queries and keys is a few steps before `value`.
@@ -199,11 +271,14 @@ class SpelledReader {
              ((shape->size() == 4 && std::equal(rows.begin(), rows.end(), shape->begin())) ||
               (shape->size() == 3 && (*shape)[0] == rows[0] * rows[1] && (*shape)[1] == rows[2]));
     };
+    // Scores that are joined to sinks have the rows of those.
+    const bool is_pinned = has_rows(analysis_.shape(sink_column_));
     for (size_t i = 0; i < masks_.size(); ++i) {
       const Value* masked = masks_[i]->output();
       const Shape* mask = analysis_.shape(attention_.scores.terms[i].value);
-      if (!has_rows(analysis_.shape(masked)) || !mask ||
-          (analysis_.shape(masked)->size() == 3 && mask->size() == 3 && mask->front() != 1))
+      const Shape* shape = analysis_.shape(masked);
+      if (!(has_rows(shape) || (is_pinned && shape && shape->size() == 4)) || !mask ||
+          (shape->size() == 3 && mask->size() == 3 && mask->front() != 1))
         return Outcome::declined("unproven", text("the masked scores {} ({}) must start with {}",
                                                   masked, analysis_.type(masked), rows));
     }
@@ -220,6 +295,8 @@ class SpelledReader {
   std::vector<const Node*> region_;
   std::vector<const Node*> masks_;
   double factor_ = 1;
+  bool drops_last_column_ = false;
+  const Value* sink_column_ = nullptr;
 };
 
 }  // namespace

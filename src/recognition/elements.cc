@@ -128,6 +128,15 @@ std::vector<Element> trail(Analysis& analysis, Element element) {
   return steps;
 }
 
+std::optional<Dim> flat_offset(Analysis& analysis, const Element& element) {
+  const Shape* shape = analysis.shape(element.value);
+  if (!shape || shape->size() != element.index.size()) return std::nullopt;
+  Dim offset = 0;
+  for (size_t axis = 0; axis < shape->size(); ++axis)
+    offset = offset * (*shape)[axis] + element.index[axis];
+  return offset;
+}
+
 bool same_origin(Analysis& analysis, const Element& a, const Element& b) {
   const std::vector<Element> first = trail(analysis, a);
   return std::ranges::find_first_of(first, trail(analysis, b)) != first.end();

@@ -26,6 +26,9 @@ std::optional<Element> step_back(Analysis& analysis, const Element& element);
 /// `element`, and each that it is a copy of, nearest first.
 std::vector<Element> trail(Analysis& analysis, Element element);
 
+/// The element's place in row-major order.
+std::optional<Dim> flat_offset(Analysis& analysis, const Element& element);
+
 /// Whether two elements are copies of one.
 bool same_origin(Analysis& analysis, const Element& a, const Element& b);
 

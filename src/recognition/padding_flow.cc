@@ -305,6 +305,8 @@ class FlowStep {
       return view_.shape(1) && view_.shape(1)->size() >= 2 && broadcasts();
     if (node_.is("Gemm")) return node_.int_or("transA", 0) == 0 && broadcasts();
     if (is_any({"Attention", mha::kOp})) return !node_.output_is_used(3) && broadcasts(1);
+    if (node_.is(gqa::kOp))
+      return node_.input(gqa::kKey) && !node_.output_is_used(3) && broadcasts(1);
     return is_any({ms("MatMulNBits"), "RotaryEmbedding", ms("RotaryEmbedding")}) && broadcasts();
   }
 

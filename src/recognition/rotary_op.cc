@@ -21,6 +21,13 @@ const Node* rotation_of_merged_heads(Analysis& analysis, const Value* value, int
   return table && table->size() == 2 && table->back() * 2 == size ? node : nullptr;
 }
 
+bool rotate_alike(const Node& a, const Node& b) {
+  for (size_t slot = 1; slot < 4; ++slot)
+    if (a.input(slot) != b.input(slot)) return false;
+  return a.op() == b.op() && a.int_or("interleaved", 0) == b.int_or("interleaved", 0) &&
+         a.int_or("rotary_embedding_dim", 0) == b.int_or("rotary_embedding_dim", 0);
+}
+
 std::optional<TableRotation> read_table_rotation(Analysis& analysis, const Node& rotation,
                                                  int64_t size) {
   const int64_t partial = rotation.int_or("rotary_embedding_dim", 0);

@@ -22,6 +22,8 @@ struct TableRotation {
 /// If `value` is a rotation of `heads` merged heads of that size.
 const Node* rotation_of_merged_heads(Analysis& analysis, const Value* value, int64_t heads,
                                      int64_t size);
+/// Whether one node could rotate the heads of both.
+bool rotate_alike(const Node& a, const Node& b);
 std::optional<TableRotation> read_table_rotation(Analysis& analysis, const Node& rotation,
                                                  int64_t size);
 

@@ -16,6 +16,7 @@
   X(fuse_attention) \
   X(attention_to_group_query_attention) \
   X(pack_qkv_for_group_query_attention) \
+  X(fuse_group_query_attention_norms) \
   X(unpack_group_query_attention_qkv) \
   X(separate_group_query_attention_rope) \
   X(attention_mask_to_sequence_lengths) \
@@ -42,6 +43,7 @@
   X(remove_no_ops) \
   X(fold_constants) \
   X(simplify_shapes) \
+  X(size_tail_slices) \
   X(eliminate_common_subexpressions) \
   X(deduplicate_initializers) \
   X(remove_dead_code) \

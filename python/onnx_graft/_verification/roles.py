@@ -266,12 +266,16 @@ def describe_integers(model: Model, found: Input) -> None:
         )
 
 
+def borrows_cache(model: Model, node: onnx.NodeProto) -> bool:
+    return model.size_of(node.input[1], 1) == 0 or not any(node.output[1:3])
+
+
 def describe_activations(model: Model, found: Input) -> None:
     rank = len(found.dims)
     symbolic = [axis for axis in range(1, rank) if not isinstance(found.dims[axis], int)]
     for node, slot in model.readers.get(found.name, []):
         use = (node.op_type, slot)
-        if use in PRESENT_OF_SLOT and node.op_type == GQA and model.size_of(node.input[1], 1) == 0:
+        if use in PRESENT_OF_SLOT and node.op_type == GQA and borrows_cache(model, node):
             make_cache(model, found, 2, Axis.TOTAL, "")  # Another layer's, with the new tokens.
             return
         if use in PRESENT_OF_SLOT:

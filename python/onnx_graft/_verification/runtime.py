@@ -10,7 +10,7 @@ import onnx
 import onnxruntime as ort
 
 from onnx_graft._errors import UsageError
-from onnx_graft._verification import memory
+from onnx_graft._verification import kernel_norms, memory
 from onnx_graft._verification.model import Array, Arrays, Model
 from onnx_graft._verification.roles import dtype_of
 
@@ -90,11 +90,21 @@ def as_array(result: object) -> Array:
 
 
 class Runtime:
-    def __init__(self, model: Model, provider: str, proto: onnx.ModelProto | None = None, *, prepacks: bool = True) -> None:
+    def __init__(
+        self,
+        model: Model,
+        provider: str,
+        proto: onnx.ModelProto | None = None,
+        *,
+        prepacks: bool = True,
+    ) -> None:
         """`proto` stands in for the model's own, and shares its external data.
 
         Unless it `prepacks`, the runtime is slower, and keeps no second copy of a weight.
         """
+        if provider == CPU and any(map(kernel_norms.has_norms, model.nodes)):
+            with memory.loading(model.weight_bytes):
+                proto = kernel_norms.with_norms_outside(proto or model.proto)
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = FATAL_ONLY

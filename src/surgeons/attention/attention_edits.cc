@@ -1,15 +1,36 @@
 #include "surgeons/attention/attention_edits.h"
 
+#include "recognition/head_norm.h"
 #include "rewrite/build.h"
 #include "tensor/numbers.h"
 
 namespace graft::surgeons {
+namespace {
+
+// A norm of each head that stands behind a transpose is made in front of it, which spares both
+// that transpose and the one back.
+const Value* normalized_by_token(Edit& edit, const Heads& heads) {
+  Analysis& analysis = edit.analysis();
+  const Node* norm = norm_of_last_axis(analysis, heads.value);
+  const std::optional<Heads> source =
+      norm ? trace_heads(analysis, {norm->input(0), heads.sizes.variables()}, heads.sizes,
+                         LookThrough::moves)
+           : std::nullopt;
+  if (!source || source->layout < HeadLayout::by_token || source->sizes.heads != heads.sizes.heads)
+    return nullptr;
+  Inputs operands = norm->inputs();
+  operands[0] = in_layout(edit, *source, HeadLayout::by_token);
+  return edit.op(norm->op(), operands, norm->attributes);
+}
+
+}  // namespace
 
 Var spelled_attention(Pattern& p) {
   const Var weights = p.optional("Cast", p.op("Softmax", {p.value("scores")}));
   const Var guarded =
       p.any_of({p.op("Where", {p.value("is_nan"), p.value("zero"), weights}), weights});
-  const Var restated = p.optional("Identity", p.optional("Cast", guarded));
+  const Var of_keys = p.any_of({p.op("Slice", {guarded, rest}), guarded});
+  const Var restated = p.optional("Identity", p.optional("Cast", p.optional("Identity", of_keys)));
   return p.op("MatMul",
               {p.any_of({p.op("Reshape", {restated, rest}), restated}), p.value("values")});
 }
@@ -22,7 +43,10 @@ const Value* in_layout(Edit& edit, const Heads& heads, HeadLayout layout) {
         layout);
   const Ints swap = {0, 2, 1, 3};
   const Value* by_token = heads.value;
-  if (heads.layout == HeadLayout::by_head) by_token = build::transpose(edit, by_token, swap);
+  if (heads.layout == HeadLayout::by_head) {
+    by_token = normalized_by_token(edit, heads);
+    if (!by_token) by_token = build::transpose(edit, heads.value, swap);
+  }
   if (heads.layout == HeadLayout::merged)
     by_token = build::reshape(edit, by_token, {0, 0, heads.sizes.heads, heads.sizes.size});
   if (layout == HeadLayout::merged)

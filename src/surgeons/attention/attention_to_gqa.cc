@@ -1,34 +1,40 @@
 #include <algorithm>
+#include <span>
 
+#include "graft/recipes.h"
 #include "ir/symbolic.h"
 #include "ops/runtime_ops.h"
+#include "recognition/borrowed_cache.h"
 #include "recognition/padding_flow.h"
-#include "recognition/pointwise.h"
-#include "recognition/rotary_op.h"
 #include "rewrite/build.h"
 #include "surgeons/attention/attention_edits.h"
 #include "surgeons/attention/gqa_inputs.h"
+#include "surgeons/attention/gqa_rotation.h"
 #include "tensor/numbers.h"
 
 namespace graft::surgeons {
 namespace {
 
 // The kernel may lay the cache out in its own way, and in a shared buffer it is longer than the
-// keys.
-Outcome prove_cache_is_private(Match& m, const Cache& cache) {
+// keys. So only `users`, which all become kernels, may read it.
+Outcome prove_cache_is_private(Match& m, const std::vector<Attention>& users,
+                               Cache Attention::* side) {
+  const Cache& cache = users.front().*side;
   if (cache.past->producer())
     return m.decline("computed-past", "the past {} is computed by {}", cache.past,
                      *cache.past->producer());
-  for (const Value* held : cache.own_reads.empty() ? Inputs{cache.present} : cache.own_reads) {
+  Inputs reads = {cache.present};
+  for (const Attention& user : users)
+    std::ranges::copy((user.*side).own_reads, std::back_inserter(reads));
+  for (const Value* held : reads) {
     for (const Use& use : held ? held->uses() : std::vector<Use>()) {
       const Node& reader = *use.node;
       const bool returns = &reader == &reader.graph().sink() ||
                            (reader.is("Identity") && reader.output()->is_output() &&
                             reader.output()->uses().size() == 1);
-      const bool is_own = &reader == &m.root() ||
-                          std::ranges::count(cache.own_reads, reader.output()) > 0 ||
-                          (!cache.own_reads.empty() && held == cache.own_reads.front() &&
-                           reader.is("MatMul") && held->uses().size() == 1);
+      const bool is_own = (reader.output() && std::ranges::count(reads, reader.output()) > 0) ||
+                          std::ranges::count(users, &reader, &Attention::last) > 0 ||
+                          std::ranges::count(users, &reader, &Attention::product) > 0;
       if (!is_own && !reader.is("Shape") && !(returns && held == cache.present))
         return m.decline("shared-cache", "the cache {} is also read by {}", cache.present, reader);
     }
@@ -68,44 +74,13 @@ Outcome prove_kernel_fits(Match& m, const Attention& attention) {
   // To the kernel, a scale of 0 means the default.
   if (!(attention.scale.value_or(1) > 0) || !(attention.softcap >= 0))
     return m.decline("unsupported-form", "the scale must be positive and the softcap not negative");
-  GRAFT_TRY(prove_cache_is_private(m, attention.key_cache));
-  return prove_cache_is_private(m, attention.value_cache);
-}
-
-// The kernel rotates by each token's place in the cache. Null unless the positions are proved to
-// be those, or are an input that may be assumed to hold them.
-std::optional<std::pair<TableRotation, const Value*>> rotation_for_kernel(
-    Match& m, Edit& edit, const Attention& attention, bool may_assume) {
-  Analysis& analysis = m.analysis();
-  const auto read = [&](const Heads& heads) {
-    const Node* node =
-        rotation_of_merged_heads(analysis, heads.value, heads.sizes.heads, heads.sizes.size);
-    return node ? read_table_rotation(analysis, *node, heads.sizes.size) : std::nullopt;
-  };
-  const std::optional<TableRotation> query = read(attention.query);
-  std::optional<TableRotation> key = read(attention.key);
-  const HeadSizes& sizes = attention.query.sizes;
-  if (!query || !key || sizes.size % 16 != 0 || query->width % 16 != 0) return std::nullopt;
-  const Value* key_input = std::exchange(key->input, query->input);
-  const Shape tokens = {sizes.batch, sizes.tokens};
-  if (*key != *query || analysis.type(query->positions).shape != tokens) return std::nullopt;
-
-  const Element position{query->positions, free_index(tokens)};
-  if (Pointwise(analysis).evaluate(position) != Scalar(attention.past_length + position.index[1])) {
-    const Element source = trail(analysis, position).back();
-    if (!may_assume || !source.value->is_input() || source.index != position.index)
-      return std::nullopt;
-    edit.assume("natural-positions",
-                text("{} counts up from the number of past tokens; the kernel no longer reads it",
-                     source.value));
-  }
-  return std::pair(*query, key_input);
+  return Outcome::ok();
 }
 
 // How the kernel learns of padding, and what becomes of a padded query that sees no key.
 enum class PaddingForm : uint8_t {
   lengths,        // Padded queries get other numbers.
-  bias,           // Those that see no key do.
+  bias,           // Those that see no key do, unless there are sinks.
   bias_and_fill,  // They get the one number that they had.
   bias_and_mean,  // They get the mean of all values, which has to be read from the cache.
 };
@@ -134,6 +109,11 @@ Outcome choose_form(Match& m, Edit& edit, const Attention& attention, bool by_le
   }
 
   form = PaddingForm::bias_and_fill;
+  // The sinks take all the weight of a query that sees no key, in the kernel too.
+  if (attention.sinks) {
+    if (!mask.blinds_padded_queries) form = PaddingForm::bias;
+    return Outcome::ok();
+  }
   const bool is_infinite = mask.blind_score == -HUGE_VAL;
   // MultiHeadAttention's own triangle is finite.
   if (is_infinite && (attention.is_standard || !attention.scores.causal)) return Outcome::ok();
@@ -162,84 +142,145 @@ const Value* mean_of_values(Edit& edit, const Value* present, const HeadSizes& s
                         {0, 1, sizes.heads * sizes.size});
 }
 
-Outcome fuse_to_gqa(Match& m, Edit& edit) {
-  Attention attention;
-  GRAFT_TRY(read_attention(m.analysis(), m.root(), attention));
-  absorb_joined_cache(m.analysis(), attention);
-  absorb_blind_rows(m.analysis(), attention);
+// One attention on its way to becoming a kernel.
+struct Layer {
+  const Attention& attention;
+  MaskMeaning mask = {};
+  PaddingForm form = PaddingForm::lengths;
+  bool may_assume_positions = false;
+
+  bool has_bias() const { return form != PaddingForm::lengths; }
+};
+
+Outcome plan_layer(Match& m, Edit& edit, Layer& layer) {
+  const Attention& attention = layer.attention;
+  MaskMeaning& mask = layer.mask;
   GRAFT_TRY(prove_kernel_fits(m, attention));
-  MaskMeaning mask;
   GRAFT_TRY(interpret_mask(m.analysis(), attention.scores, mask));
   if (!mask.causal)
     return m.decline("not-causal", "a query sees later keys, and the kernel never lets it");
 
   const bool right = m.options().get<std::string>("padding") != "any" &&
                      !(m.exact() && provider_takes_attention_bias(m.provider()));
-  PaddingForm form = PaddingForm::lengths;
-  if (mask.padding) GRAFT_TRY(choose_form(m, edit, attention, right, mask, form));
-  const bool has_bias = form != PaddingForm::lengths;
-  const DType dtype = m.dtype(attention.query.value);
-  assume_mask_means(edit, mask, dtype);
+  if (mask.padding) GRAFT_TRY(choose_form(m, edit, attention, right, mask, layer.form));
+  layer.may_assume_positions = right && !layer.has_bias() && !m.exact();
+  assume_mask_means(edit, mask, m.dtype(attention.query.value));
   if (mask.width == PaddingWidth::at_least)
     edit.note_limit("wider-mask", text("{} must have no more columns than there are past and new "
                                        "tokens, or the kernel stops with an error",
                                        mask.padding));
+  if (attention.scores.batch != 1 && attention.scores.queries != 1 && attention.past_length != 0)
+    edit.note_limit(
+        "continued-prompt-batch",
+        "several new tokens after a past need a batch of 1, or the kernel stops with an error");
+  if (layer.has_bias() && !provider_takes_attention_bias(m.provider()))
+    edit.note_limit(
+        "bias-kernel",
+        text("padding=any needs a {} kernel that takes an attention bias", m.provider()));
+  return Outcome::ok();
+}
 
-  Inputs inputs(gqa::kBias + 1);
-  const Value* query = inputs[gqa::kQuery] = in_layout(edit, attention.query, HeadLayout::merged);
-  inputs[gqa::kKey] = in_layout(edit, attention.key, HeadLayout::merged);
-  inputs[gqa::kValue] = in_layout(edit, attention.value, HeadLayout::merged);
-  inputs[gqa::kPastKey] = attention.key_cache.past;
-  inputs[gqa::kPastValue] = attention.value_cache.past;
-  GqaInputs lengths(edit, attention, mask, query);
-  inputs[gqa::kTotalLength] = lengths.total_length();
-  inputs[gqa::kLastKeyIndex] = mask.padding && !has_bias ? lengths.last_key_of_right_padded_rows()
-                                                         : lengths.last_key_of_full_rows();
-  if (has_bias) inputs[gqa::kBias] = lengths.padding_bias();
-  const bool restores = form == PaddingForm::bias_and_fill || form == PaddingForm::bias_and_mean;
-  const Value* sees = restores ? lengths.sees_a_key() : nullptr;
-
+Attributes kernel_attributes(const Layer& layer) {
+  const Attention& attention = layer.attention;
   Attributes attributes = {{"num_heads", attention.query.sizes.heads},
                            {"kv_num_heads", attention.key.sizes.heads}};
   if (attention.scale) attributes.push_back({"scale", static_cast<float>(*attention.scale)});
   if (attention.softcap != 0)
     attributes.push_back({"softcap", static_cast<float>(attention.softcap)});
   // The kernel's window counts slots, so one that counts tokens is in the bias if there is one.
-  if (mask.window && !(mask.window_counts_tokens && inputs[gqa::kBias]))
-    attributes.push_back({"local_window_size", *mask.window});
-  const auto rotation = rotation_for_kernel(m, edit, attention, right && !has_bias && !m.exact());
-  attributes.push_back({"do_rotary", int64_t{rotation.has_value()}});
-  if (rotation) {
-    inputs[gqa::kQuery] = rotation->first.input;
-    inputs[gqa::kKey] = rotation->second;
-    inputs[gqa::kCos] = rotation->first.cos;
-    inputs[gqa::kSin] = rotation->first.sin;
-    attributes.push_back({"rotary_interleaved", int64_t{rotation->first.interleaved}});
-  }
+  if (layer.mask.window && !(layer.mask.window_counts_tokens && layer.has_bias()))
+    attributes.push_back({"local_window_size", *layer.mask.window});
+  return attributes;
+}
 
-  if (attention.scores.batch != 1 && attention.scores.queries != 1 && attention.past_length != 0)
-    edit.note_limit(
-        "continued-prompt-batch",
-        "several new tokens after a past need a batch of 1, or the kernel stops with an error");
-  if (inputs[gqa::kBias] && !provider_takes_attention_bias(m.provider()))
-    edit.note_limit(
-        "bias-kernel",
-        text("padding=any needs a {} kernel that takes an attention bias", m.provider()));
-  const Node& fused = edit.node(gqa::kOp, inputs, std::move(attributes), {true, true, true});
+// [batch, 0, heads * size]: what a layer that borrows its cache adds to it.
+const Value* no_tokens(Edit& edit, const Value* query, const HeadSizes& keys) {
+  const Value* shape = build::concat(
+      edit, {build::size_of(edit, query, 0), edit.ints({0, keys.heads * keys.size})}, 0);
+  return build::cast(edit, edit.op("ConstantOfShape", {shape}), edit.analysis().dtype(query));
+}
+
+// `lender` is the kernel whose cache the layer borrows, or null.
+Outcome stage_layer(Match& m, Edit& edit, const Layer& layer, const Node* lender) {
+  const Attention& attention = layer.attention;
+  const DType dtype = m.dtype(attention.query.value);
+  Inputs inputs(gqa::kHeadSink + 1);
+  const Value* query = inputs[gqa::kQuery] = in_layout(edit, attention.query, HeadLayout::merged);
+  if (lender) {
+    inputs[gqa::kKey] = inputs[gqa::kValue] = no_tokens(edit, query, attention.key.sizes);
+    edit.note_limit("borrowed-cache",
+                    "the runtime must let GroupQueryAttention read a cache without returning one");
+  } else {
+    inputs[gqa::kKey] = in_layout(edit, attention.key, HeadLayout::merged);
+    inputs[gqa::kValue] = in_layout(edit, attention.value, HeadLayout::merged);
+  }
+  inputs[gqa::kPastKey] = lender ? lender->output(1) : attention.key_cache.past;
+  inputs[gqa::kPastValue] = lender ? lender->output(2) : attention.value_cache.past;
+  GqaInputs lengths(edit, attention, layer.mask, query);
+  inputs[gqa::kTotalLength] = lengths.total_length();
+  inputs[gqa::kLastKeyIndex] = layer.mask.padding && !layer.has_bias()
+                                   ? lengths.last_key_of_right_padded_rows()
+                                   : lengths.last_key_of_full_rows();
+  if (layer.has_bias()) inputs[gqa::kBias] = lengths.padding_bias();
+  if (attention.sinks)
+    inputs[gqa::kHeadSink] = edit.constant(recipes::cast(*attention.sinks, dtype), "sinks");
+  const bool fills = layer.form == PaddingForm::bias_and_fill;
+  const Value* sees =
+      fills || layer.form == PaddingForm::bias_and_mean ? lengths.sees_a_key() : nullptr;
+
+  Attributes attributes = kernel_attributes(layer);
+  take_in_rotation(edit, attention,
+                   {.assumes_positions = layer.may_assume_positions,
+                    .builds_tables = m.options().get<bool>("build_tables"),
+                    .has_keys = !lender},
+                   inputs, attributes);
+  const Node& fused = edit.node(gqa::kOp, inputs, std::move(attributes), {true, !lender, !lender});
+  for (const auto& [slot, cache] :
+       {std::pair(1U, &attention.key_cache), {2U, &attention.value_cache}})
+    if (!lender && cache->present) GRAFT_TRY(edit.replace(cache->present, fused.output(slot)));
   Heads result{fused.output(), HeadLayout::merged, attention.output_sizes()};
-  if (restores) {
-    const Value* blind =
-        form == PaddingForm::bias_and_fill
-            ? edit.scalar(dtype, attention.blind_result)
-            : mean_of_values(edit, fused.output(2), result.sizes, attention.key.sizes.heads);
+  if (sees) {
+    const Value* blind = fills ? edit.scalar(dtype, attention.blind_result)
+                               : mean_of_values(edit, (lender ? *lender : fused).output(2),
+                                                result.sizes, attention.key.sizes.heads);
     result.value = edit.op("Where", {sees, result.value, blind});
   }
-  GRAFT_TRY(replace_heads(edit, attention.output, result));
-  if (attention.key_cache.present)
-    GRAFT_TRY(edit.replace(attention.key_cache.present, fused.output(1)));
-  if (attention.value_cache.present)
-    GRAFT_TRY(edit.replace(attention.value_cache.present, fused.output(2)));
+  return replace_heads(edit, attention.output, result);
+}
+
+// The kernel may take over a cache if those that borrow it will become kernels in their turn, and
+// agree with it on where the tokens of a row end.
+Outcome prove_cache_can_change(Match& m, Edit& edit, const Layer& owner) {
+  std::vector<Attention> users = {owner.attention};
+  if (provider_borrows_caches(m.provider()))
+    std::ranges::move(borrowers_of(m.analysis(), owner.attention), std::back_inserter(users));
+  GRAFT_TRY(prove_cache_is_private(m, users, &Attention::key_cache));
+  GRAFT_TRY(prove_cache_is_private(m, users, &Attention::value_cache));
+  for (const Attention& user : std::span(users).subspan(1)) {
+    Layer borrower{user};
+    const Outcome planned = plan_layer(m, edit, borrower);
+    if (!planned || borrower.mask.padding != owner.mask.padding ||
+        borrower.has_bias() != owner.has_bias())
+      return m.decline("shared-cache", "the cache {} is also read by {}, which {}",
+                       user.key_cache.present, *user.last,
+                       planned ? std::string("treats padding in another way")
+                               : text("cannot be fused: {}", planned.reason().message));
+  }
   return Outcome::ok();
+}
+
+Outcome fuse_to_gqa(Match& m, Edit& edit) {
+  Analysis& analysis = m.analysis();
+  Attention attention;
+  GRAFT_TRY(read_attention(analysis, m.root(), attention));
+  absorb_joined_cache(analysis, attention);
+  absorb_blind_rows(analysis, attention);
+  const Node* lender =
+      provider_borrows_caches(m.provider()) ? absorb_borrowed_cache(analysis, attention) : nullptr;
+  Layer layer{attention};
+  GRAFT_TRY(plan_layer(m, edit, layer));
+  if (!lender) GRAFT_TRY(prove_cache_can_change(m, edit, layer));
+  return stage_layer(m, edit, layer, lender);
 }
 
 }  // namespace
@@ -258,7 +299,10 @@ Surgeon attention_to_group_query_attention() {
                    "positions. none is like right, but assumes that there is no padding.",
                    {"any", "right", "none"}},
                   {"supported_dtypes", OptionType::dtypes, "",
-                   "Fuse only where the query has one of these types."}},
+                   "Fuse only where the query has one of these types."},
+                  {"build_tables", OptionType::boolean, "false",
+                   "Where the graph computes the angles of each token, compute them for all keys "
+                   "instead, as the tables with which the kernel can rotate."}},
       .declines = {"computed-past", "dtype", "head-size", "kernel-limit", "mask", "no-cache",
                    "not-causal", "padding-is-read", "shape-mismatch", "shared-cache", "unproven",
                    "unsupported-form", "used-elsewhere"},

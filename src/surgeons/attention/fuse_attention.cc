@@ -54,6 +54,8 @@ Heads attend(Edit& edit, const Attention& attention, const Heads& query, const V
 Outcome fuse(Match& m, Edit& edit) {
   Attention attention;
   GRAFT_TRY(read_attention(m.analysis(), m.root(), attention));
+  if (attention.sinks)
+    return m.decline("sinks", "it has sinks, which only GroupQueryAttention takes");
   const bool standard = m.opset() >= kAttentionOpset;
   GRAFT_TRY(raising::prove_available(m, "Attention", kAttentionOpset));
   // The operators hold their scale in float, which would cost a float64 result half its digits.
@@ -100,10 +102,10 @@ Surgeon fuse_attention() {
   return {.name = "FuseAttention",
           .summary = "Turns a spelled-out attention, whatever its mask, into one operator.",
           .options = {raising::runtime_ops_option("MultiHeadAttention", kAttentionOpset)},
-          .declines = {"dtype", "opset", "padding-is-read", "softcap", "unproven",
+          .declines = {"dtype", "opset", "padding-is-read", "sinks", "softcap", "unproven",
                        "unsupported-form", "used-elsewhere", "weak-mask"},
           .rules = {{std::move(p), fuse}},
-          .traits = {.attention = AttentionRole::raises}};
+          .traits = {.attention = AttentionRole::raises, .out_of_scope = {"sinks"}}};
 }
 
 }  // namespace graft::surgeons

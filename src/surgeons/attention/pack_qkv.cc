@@ -1,10 +1,14 @@
 #include <algorithm>
 #include <array>
+#include <numeric>
 
+#include "graft/questions.h"
 #include "graft/surgeon.h"
 #include "ir/walk.h"
+#include "ops/operators.h"
 #include "ops/runtime_ops.h"
 #include "recognition/elements.h"
+#include "recognition/head_norm.h"
 #include "recognition/projection.h"
 #include "recognition/rotary_op.h"
 #include "rewrite/build.h"
@@ -12,19 +16,17 @@
 namespace graft::surgeons {
 namespace {
 
-template <class T>
-using Three = std::array<T, 3>;
+constexpr std::array kProjectedSlots = {gqa::kQuery, gqa::kKey, gqa::kValue};
 
 // The tensor that the three are consecutive pieces of, if the model has one projection already.
-const Value* common_source(Match& m, const Three<const Value*>& parts,
-                           const Three<int64_t>& widths) {
+const Value* common_source(Match& m, const Inputs& parts, const Ints& widths) {
   const Node* cut = parts[0]->producer();
   if (!cut || !(cut->is("Split") || cut->is("Slice"))) return nullptr;
   Shape whole = *m.shape(parts[0]);
   whole.back() = widths[0] + widths[1] + widths[2];
   if (m.type(cut->input(0)).shape != whole) return nullptr;
   int64_t offset = 0;
-  for (size_t i = 0; i < 3; offset += widths[i++]) {
+  for (size_t i = 0; i < widths.size(); offset += widths[i++]) {
     Shape index = free_index(*m.shape(parts[i]));
     const Element own{parts[i], index};
     index.back() = index.back() + offset;
@@ -33,15 +35,15 @@ const Value* common_source(Match& m, const Three<const Value*>& parts,
   return cut->input(0);
 }
 
-Outcome pack_plain(Match& m, Edit& edit, const Three<Projection>& parts,
-                   const Three<int64_t>& widths, const Value*& packed) {
+Outcome pack_plain(Match& m, Edit& edit, const std::vector<Projection>& parts, const Ints& widths,
+                   const Value*& packed) {
   // Weights that are transposed in the graph are joined as they are stored, which is a plain copy.
   const bool transposed = std::ranges::all_of(parts, [&](const Projection& part) {
     const Node* turn = produced_by(part.weight(), "Transpose");
     return turn && m.analysis().of(*turn).permutation() == Ints{1, 0};
   });
   std::vector<Tensor> weights;
-  for (size_t i = 0; i < 3; ++i) {
+  for (size_t i = 0; i < widths.size(); ++i) {
     GRAFT_TRY(m.prove_constant(parts[i].weight()));
     GRAFT_TRY(m.prove_shape(parts[i].weight(), text("[K, {}]", widths[i])));
     GRAFT_TRY(m.prove_same_dtype(parts[i].weight(), parts[0].weight()));
@@ -57,12 +59,12 @@ Outcome pack_plain(Match& m, Edit& edit, const Three<Projection>& parts,
 }
 
 // Every input of MatMulNBits but the first has one run of bytes for each output column.
-Outcome pack_quantized(Match& m, Edit& edit, const Three<Projection>& parts,
-                       const Three<int64_t>& widths, const Value*& packed) {
+Outcome pack_quantized(Match& m, Edit& edit, const std::vector<Projection>& parts,
+                       const Ints& widths, const Value*& packed) {
   constexpr size_t kGroupIndex = 4;
   constexpr size_t kBias = 5;
   const Node& first = *parts[0].product;
-  const int64_t total = widths[0] + widths[1] + widths[2];
+  const int64_t total = std::reduce(widths.begin(), widths.end());
   for (const Projection& part : parts) {
     GRAFT_TRY(m.prove_attributes_among(*part.product,
                                        {"K", "N", "bits", "block_size", "accuracy_level"}));
@@ -76,7 +78,7 @@ Outcome pack_quantized(Match& m, Edit& edit, const Three<Projection>& parts,
   Inputs inputs = {first.input(0)};
   for (size_t slot = 1; slot <= kBias; ++slot) {
     std::vector<Tensor> pieces;
-    for (size_t i = 0; i < 3; ++i) {
+    for (size_t i = 0; i < widths.size(); ++i) {
       const Value* own = parts[i].product->input(slot);
       if (!own && !first.input(slot)) continue;
       if (own) GRAFT_TRY(m.prove_constant(own));
@@ -103,12 +105,12 @@ Outcome pack_quantized(Match& m, Edit& edit, const Three<Projection>& parts,
   return Outcome::ok();
 }
 
-Outcome pack_projections(Match& m, Edit& edit, const Three<const Value*>& values,
-                         const Three<int64_t>& widths, const Value*& packed) {
-  Three<Projection> parts{};
+Outcome pack_projections(Match& m, Edit& edit, const Inputs& values, const Ints& widths,
+                         const Value*& packed) {
+  std::vector<Projection> parts(values.size());
   std::vector<Tensor> biases;
   const Value* named = nullptr;
-  for (size_t i = 0; i < 3; ++i) {
+  for (size_t i = 0; i < widths.size(); ++i) {
     const std::optional<Projection> part = read_projection(values[i]);
     if (!part)
       return m.decline("not-a-projection", "{} comes from {}, and not straight from a MatMul",
@@ -118,8 +120,7 @@ Outcome pack_projections(Match& m, Edit& edit, const Three<const Value*>& values
     if (part->input() != parts[0].input() || part->is_quantized() != parts[0].is_quantized())
       return m.decline("mixed-projections", "{} and {} are not one operator on one input",
                        *parts[0].product, *part->product);
-    GRAFT_TRY(m.prove_single_use(values[i]));
-    GRAFT_TRY(m.prove_single_use(part->product->output()));
+    if (part->sum) GRAFT_TRY(m.prove_single_use(part->product->output()));
     GRAFT_TRY(m.prove_shape(part->product->output(), text("[_, _, {}]", widths[i])));
     if (part->bias) GRAFT_TRY(m.prove_constant(named = part->bias));
     if (part->bias) GRAFT_TRY(m.prove_shape(part->bias, text("[{}]", widths[i])));
@@ -135,18 +136,67 @@ Outcome pack_projections(Match& m, Edit& edit, const Three<const Value*>& values
   return Outcome::ok();
 }
 
-// Whether one node could rotate the heads of both.
-bool rotate_alike(const Node& a, const Node& b) {
-  for (size_t slot = 1; slot < 4; ++slot)
-    if (a.input(slot) != b.input(slot)) return false;
-  return a.op() == b.op() && a.int_or("interleaved", 0) == b.int_or("interleaved", 0) &&
-         a.int_or("rotary_embedding_dim", 0) == b.int_or("rotary_embedding_dim", 0);
+// The projection that `value` comes from, if on the way it is only normalized, rotated and moved.
+const Value* projection_before(Analysis& analysis, const Value* value) {
+  constexpr int kMostSteps = 12;
+  for (int step = 0; step < kMostSteps && value && value->producer(); ++step) {
+    if (read_projection(value)) return value;
+    const Node& node = *value->producer();
+    if (!norm_of_last_axis(analysis, value) && !has_trait(node.op(), Trait::moves_data) &&
+        !is_float_cast(analysis, node) && !node.is("RotaryEmbedding") &&
+        !node.is(ms("RotaryEmbedding")))
+      break;
+    value = node.input(0);
+  }
+  return nullptr;
+}
+
+// Those of the queries, keys and values, each once. Empty unless all three have one.
+Inputs projections_of(Analysis& analysis, const Node& attention) {
+  Inputs projections;
+  for (const size_t slot : kProjectedSlots) {
+    const Value* projection = projection_before(analysis, attention.input(slot));
+    if (!projection) return {};
+    if (std::ranges::count(projections, projection) == 0) projections.push_back(projection);
+  }
+  return projections;
+}
+
+// Whether the kernel cannot be given the packed projection itself. Kernels that normalize want
+// three inputs too.
+bool needs_three_inputs(Analysis& analysis, const Node& attention) {
+  if (attention.input(gqa::kQueryNorm)) return true;
+  return std::ranges::any_of(kProjectedSlots, [&](size_t slot) {
+    const Value* projection = projection_before(analysis, attention.input(slot));
+    for (const Value* value = attention.input(slot); projection && value != projection;
+         value = value->producer()->input(0))
+      if (norm_of_last_axis(analysis, value)) return true;
+    return false;
+  });
+}
+
+Outcome pack_and_split(Match& m, Edit& edit) {
+  const Inputs values = projections_of(m.analysis(), m.root());
+  if (values.empty())
+    return m.decline("not-a-projection", "the inputs of {} do not all come from a MatMul",
+                     m.root());
+  Ints widths;
+  for (const Value* value : values) {
+    GRAFT_TRY(m.prove_shape(value, "[_, _, _]"));
+    if (widths.emplace_back(m.shape(value)->back().value().value_or(0)) == 0)
+      return m.decline("unproven", "{} must have a fixed width", m.describe(value));
+  }
+  const Value* packed = nullptr;
+  GRAFT_TRY(pack_projections(m, edit, values, widths, packed));
+  const Inputs pieces = build::split(edit, packed, 2, widths);
+  for (size_t i = 0; i < values.size(); ++i) GRAFT_TRY(edit.replace(values[i], pieces[i]));
+  return Outcome::ok();
 }
 
 Outcome pack(Match& m, Edit& edit) {
   const Node& attention = m.root();
-  Three<const Value*> values = {attention.input(gqa::kQuery), attention.input(gqa::kKey),
-                                attention.input(gqa::kValue)};
+  Inputs values = {attention.input(gqa::kQuery), attention.input(gqa::kKey),
+                   attention.input(gqa::kValue)};
   const int64_t heads = attention.int_or("num_heads", 0);
   const int64_t kv_heads = attention.int_or("kv_num_heads", 0);
   GRAFT_TRY(m.prove_shape(values[0], "[B, S, W]"));
@@ -155,8 +205,9 @@ Outcome pack(Match& m, Edit& edit) {
   if (size == 0)
     return m.decline("unproven", "the heads of {} must be known in number and size",
                      m.describe(values[0]));
-  const Three<int64_t> widths = {heads * size, kv_heads * size, kv_heads * size};
-  for (size_t i = 0; i < 3; ++i) GRAFT_TRY(m.prove_shape(values[i], text("[B, S, {}]", widths[i])));
+  const Ints widths = {heads * size, kv_heads * size, kv_heads * size};
+  for (size_t i = 0; i < widths.size(); ++i)
+    GRAFT_TRY(m.prove_shape(values[i], text("[B, S, {}]", widths[i])));
 
   // A rotation that had to stay outside the kernel treats each head alike, and so can do the
   // queries and keys of the packed projection in one go.
@@ -169,7 +220,10 @@ Outcome pack(Match& m, Edit& edit) {
   }
 
   const Value* packed = common_source(m, values, widths);
-  if (!packed) GRAFT_TRY(pack_projections(m, edit, values, widths, packed));
+  if (!packed) {
+    GRAFT_TRY(pack_projections(m, edit, values, widths, packed));
+    for (const Value* value : values) GRAFT_TRY(m.prove_single_use(value));
+  }
   if (rotation) {
     const Inputs pieces = build::split(edit, packed, 2, {widths[0] + widths[1], widths[2]});
     Inputs operands = rotation->inputs();
@@ -185,17 +239,29 @@ Outcome pack(Match& m, Edit& edit) {
   return edit.replace(attention, edit.copy_of(attention, inputs));
 }
 
+void visit_unpacked(Rewriter& rewriter, const Node& attention) {
+  Analysis& analysis = rewriter.analysis();
+  const Shape* keys = analysis.shape(attention.input(gqa::kKey));
+  const bool borrows_cache = keys && keys->size() == 3 && (*keys)[1] == 0;
+  if (borrows_cache || !std::ranges::all_of(kProjectedSlots, [&](size_t slot) {
+        return attention.input(slot) != nullptr;
+      }))
+    return;
+  if (!needs_three_inputs(analysis, attention))
+    std::ignore = rewriter.rewrite(attention, pack);
+  else if (projections_of(analysis, attention).size() != 1)
+    std::ignore = rewriter.rewrite(attention, pack_and_split);
+}
+
 }  // namespace
 
 Surgeon pack_qkv_for_group_query_attention() {
-  Pattern p;
-  p.root(gqa::kOp, {p.value("query"), p.value("key"), p.value("value"), rest});
   return {
       .name = "PackQKVForGroupQueryAttention",
       .summary = "Merges the query, key and value projections of a GroupQueryAttention into one.",
       .declines = {"mixed-projections", "not-a-projection", "not-constant", "shape-mismatch",
                    "unproven", "used-elsewhere"},
-      .rules = {{std::move(p), pack}}};
+      .run = Surgeon::visiting({{{gqa::kOp}, visit_unpacked}})};
 }
 
 }  // namespace graft::surgeons

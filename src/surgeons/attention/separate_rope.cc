@@ -79,6 +79,8 @@ Surgeon separate_group_query_attention_rope() {
     const Node& old = m.root();
     if (old.int_or("do_rotary", 0) != 1)
       return m.decline("no-rotation", "it has tables, but do_rotary is not 1");
+    if (old.input(gqa::kQueryNorm) || old.input(gqa::kKeyNorm))
+      return m.decline("norms-inside", "the kernel normalizes the heads before it rotates them");
     if (!m[key])
       return m.decline("packed", "Q, K and V are packed; run UnpackGroupQueryAttentionQKV first");
     GRAFT_TRY(m.prove_shape(query, "[B, S, Q]"));
@@ -127,7 +129,7 @@ Surgeon separate_group_query_attention_rope() {
                    "reads those that the node is given, or else the input position_ids, and "
                    "assumes that they are the same.",
                    {"kernel", "input"}}},
-      .declines = {"no-rotation", "packed", "shape-mismatch", "unproven"},
+      .declines = {"no-rotation", "norms-inside", "packed", "shape-mismatch", "unproven"},
       .rules = {{std::move(p), rewrite}},
       .traits = {.olive_defaults = {{"positions", "input"}}}};
 }

@@ -1,6 +1,7 @@
 #include "analysis/analysis.h"
 #include "ops/runtime_ops.h"
 #include "surgeons/lowering/attention_builder.h"
+#include "surgeons/lowering/norms.h"
 #include "surgeons/lowering/rotation_builder.h"
 #include "surgeons/lowering/sizes.h"
 
@@ -9,7 +10,7 @@ namespace {
 
 using namespace build;
 
-constexpr size_t kUnderstoodInputs = gqa::kValueScale + 1;
+constexpr size_t kUnderstoodInputs = gqa::kKeyNorm + 1;
 
 // Each row keeps its tokens at the start of the cache, so where the new ones go differs by row.
 struct Layout {
@@ -118,7 +119,8 @@ Outcome prove_gqa_understood(Match& m) {
   GRAFT_TRY(m.prove_attributes_among(
       node, {"num_heads", "kv_num_heads", "scale", "softcap", "local_window_size", "do_rotary",
              "rotary_interleaved", "smooth_softmax", "qk_output", "causal", "k_quant_type",
-             "v_quant_type", "kv_cache_bit_width"}));
+             "v_quant_type", "kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon",
+             "k_norm_epsilon"}));
   GRAFT_TRY(
       prove_inputs(m, {gqa::kQuery, gqa::kLastKeyIndex, gqa::kTotalLength}, kUnderstoodInputs));
   if (node.int_or("do_rotary", 0) == 1)
@@ -126,6 +128,7 @@ Outcome prove_gqa_understood(Match& m) {
   if (node.int_or("local_window_size", -1) == 0)
     return m.decline("malformed", "{} has a window that admits no key", node);
   GRAFT_TRY(prove_paired(m, gqa::kKey, gqa::kValue));
+  GRAFT_TRY(prove_paired(m, gqa::kQueryNorm, gqa::kKeyNorm));
   return prove_paired(m, gqa::kPastKey, gqa::kPastValue);
 }
 
@@ -136,6 +139,15 @@ Inputs query_key_value(Edit& edit, const Node& node, int64_t heads, int64_t kv_h
   return {split_heads(edit, node.input(gqa::kQuery), heads),
           split_heads(edit, node.input(gqa::kKey), kv_heads),
           split_heads(edit, node.input(gqa::kValue), kv_heads)};
+}
+
+const Value* normalized_heads(Edit& edit, const Node& node, const Value* heads, size_t slot) {
+  const Value* gamma = node.input(slot);
+  if (!gamma) return heads;
+  const float epsilon = node.float_or(slot == gqa::kQueryNorm ? "q_norm_epsilon" : "k_norm_epsilon",
+                                      node.float_or("qk_norm_epsilon", gqa::kDefaultNormEpsilon));
+  const DType dtype = edit.analysis().dtype(node.input(gqa::kQuery));
+  return normalized(edit, {heads, gamma, nullptr, dtype, dtype, -1, epsilon, false});
 }
 
 }  // namespace
@@ -155,7 +167,8 @@ Outcome group_query_attention(Match& m, Edit& edit) {
   GRAFT_TRY(read_cache(m, edit, gqa::kPastValue, kv_heads, values));
 
   const Inputs projections = query_key_value(edit, node, heads, kv_heads);
-  Attention a{dtype, projections[0], projections[1], projections[2]};
+  Attention a{dtype, normalized_heads(edit, node, projections[0], gqa::kQueryNorm),
+              normalized_heads(edit, node, projections[1], gqa::kKeyNorm), projections[2]};
   const Layout layout = layout_of(edit, node);
   if (node.int_or("do_rotary", 0) == 1) {
     const Rotation rotation{node.input(gqa::kCos), node.input(gqa::kSin),

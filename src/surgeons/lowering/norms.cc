@@ -86,6 +86,11 @@ Outcome read_norm(Match& m, Edit& edit, Norm& norm) {
   return Outcome::ok();
 }
 
+const Value* normalized(Edit& edit, const Norm& norm) {
+  const Value* result = as_one_operator(edit, norm);
+  return result ? result : spell_out_norm(edit, norm).front();
+}
+
 Rewrite runtime_norm(Vocabulary vocabulary) {
   return [=](Match& m, Edit& edit) -> Outcome {
     const Node& node = m.root();

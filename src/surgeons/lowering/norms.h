@@ -21,4 +21,7 @@ struct Norm {
 /// Reads the node that is lowered, and stages the sum of a skip norm.
 Outcome read_norm(Match& m, Edit& edit, Norm& norm);
 
+/// Its result, by one standard operator if the opset has one.
+const Value* normalized(Edit& edit, const Norm& norm);
+
 }  // namespace graft::lowering
