@@ -1,17 +1,13 @@
 """Time graft's int4 beside cp, ONNX Runtime's quantiser and llama.cpp's, on the 1B geometry."""
 
 import argparse
-import shutil
-import statistics
 import subprocess
 import sys
 from pathlib import Path
 
-from speed import DOCS, HERE, measure, model_path
+from speed import DOCS, HERE, medians_in_turns, model_path
 from speed_report import duration, replace_section, table
 from workloads import ROWS
-
-TIME_CAP = 600
 
 
 def commands(args: argparse.Namespace, output: Path) -> dict[str, list[str | Path]]:
@@ -40,28 +36,12 @@ def main() -> None:
     args = parser.parse_args()
     args.models = args.models.resolve()
     output = args.models / "output"
-    tools = commands(args, output)
-
-    runs: dict[str, list[dict[str, float]]] = {tool: [] for tool in tools}
-    for _ in range(args.runs):
-        for tool, command in tools.items():
-            output.mkdir()
-            try:
-                run = measure(command, output / "log", TIME_CAP)
-            finally:
-                shutil.rmtree(output)
-            if "failure" in run:
-                raise SystemExit(f"{tool}: {run['failure']}")
-            runs[tool].append(run)
-
-    def median(tool: str, key: str) -> float:
-        return statistics.median(run[key] for run in runs[tool])
+    medians = medians_in_turns(commands(args, output), output, args.runs)
 
     lines = [["Tool", "Time", "Times `cp`", "Peak memory"]]
-    for tool in tools:
-        seconds = median(tool, "seconds")
-        ratio = seconds / median("`cp`", "seconds")
-        lines.append([tool, duration(seconds), f"{ratio:.2f}", f"{median(tool, 'mib'):,.0f} MiB"])
+    for tool, run in medians.items():
+        ratio = run["seconds"] / medians["`cp`"]["seconds"]
+        lines.append([tool, duration(run["seconds"]), f"{ratio:.2f}", f"{run['mib']:,.0f} MiB"])
     print(table(lines))
     if args.write:
         replace_section(DOCS / "quantization.md", "quantizers", table(lines))

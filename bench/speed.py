@@ -21,6 +21,7 @@ HERE = Path(__file__).resolve().parent
 DOCS = HERE.parent / "docs"
 RESULTS = HERE / "speed.json"
 PLOT = "performance.svg"
+LONGEST_RUN = 600
 OUT_OF_MEMORY = ("memoryerror", "bad_alloc", "allocate", "out of memory")
 
 
@@ -63,6 +64,27 @@ def measure(command: list[str | Path], log: Path, seconds: float) -> dict[str, A
     print(f"{' '.join(map(str, command))} failed:\n{said[-500:]}", file=sys.stderr)
     starved = any(sign in said.lower() for sign in OUT_OF_MEMORY)
     return {"failure": "out of memory" if starved else "failed"}
+
+
+def medians_in_turns(
+    commands: dict[str, list[str | Path]], output: Path, count: int
+) -> dict[str, dict[str, float]]:
+    """Each command writes into `output`, which is removed after it."""
+    runs: dict[str, list[dict[str, float]]] = {tool: [] for tool in commands}
+    for _ in range(count):
+        for tool, command in commands.items():
+            output.mkdir()
+            try:
+                run = measure(command, output / "log", LONGEST_RUN)
+            finally:
+                shutil.rmtree(output)
+            if "failure" in run:
+                raise SystemExit(f"{tool}: {run['failure']}")
+            runs[tool].append(run)
+    return {
+        tool: {key: statistics.median(run[key] for run in own) for key in own[0]}
+        for tool, own in runs.items()
+    }
 
 
 def run_once(row: str, tool: str, args: argparse.Namespace) -> dict[str, Any]:

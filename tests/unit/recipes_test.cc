@@ -103,6 +103,14 @@ TEST(Recipes, TransposeByEveryPermutation) {
   }
 }
 
+TEST(Recipes, TransposingBackGivesTheSource) {
+  const Tensor source = random_tensor(DType::float32, {2, 3, 4});
+  const Tensor turned = source.transposed({0, 2, 1});
+  EXPECT_EQ(turned.transposed({0, 2, 1}).storage(), source.storage());
+  expect_transposes(turned.reshaped({2, 3, 4}), {0, 2, 1});
+  expect_transposes(turned.reshaped({4, 3, 2}), {1, 0, 2});
+}
+
 TEST(Recipes, TransposeEveryCellSizeWithRaggedEdges) {
   for (const DType dtype :
        {DType::uint8, DType::float16, DType::float32, DType::int64, DType::complex128})
