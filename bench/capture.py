@@ -35,7 +35,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--models", type=Path, default=HERE.parent / "out" / "bench", help="kept between runs")
-    add("--python", default=sys.executable, help="one that has requirements/integration/capture.txt")
+    add(
+        "--python", default=sys.executable, help="one that has requirements/integration/capture.txt"
+    )
     add("--geometries", nargs="+", default=["1b"], choices=["1b", "8b"])
     add("--runs", type=int, default=3)
     add("--write", action="store_true", help="put the results in docs/capture.md")

@@ -12,7 +12,9 @@ from PIL import Image
 
 def run(model: onnxruntime.InferenceSession, known: dict[str, Any]) -> dict[str, Any]:
     feeds = {value.name: known[value.name] for value in model.get_inputs()}
-    return dict(zip((value.name for value in model.get_outputs()), model.run(None, feeds), strict=True))
+    return dict(
+        zip((value.name for value in model.get_outputs()), model.run(None, feeds), strict=True)
+    )
 
 
 def describe(package: Path, picture: Image.Image, most_tokens: int = 40) -> str:

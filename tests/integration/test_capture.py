@@ -9,8 +9,8 @@ import onnxruntime_genai as genai
 import pytest
 import torch
 import transformers
-from tiny_checkpoints import byte_tokenizer, capture
 from support import graft, nodes_of
+from tiny_checkpoints import byte_tokenizer, capture
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = {

@@ -170,4 +170,6 @@ def test_what_cannot_be_compared_is_written_with_a_warning(tmp_path, capfd):
     assert "warning: the export was not compared with transformers" in capfd.readouterr().err
     decoder = onnx.load(tmp_path / "out/vae_decoder/model.onnx")
     stored = {x.name: onnx.numpy_helper.to_array(x) for x in decoder.graph.initializer}
-    np.testing.assert_array_equal(stored["decoder.conv_in.weight"], tensors["decoder.conv_in.weight"])
+    np.testing.assert_array_equal(
+        stored["decoder.conv_in.weight"], tensors["decoder.conv_in.weight"]
+    )

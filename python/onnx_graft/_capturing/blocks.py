@@ -31,7 +31,9 @@ class Blocks:
         def spread(step: Step) -> Step:
             return steps.repeat(steps.cast(step, DataType.FLOAT), last, self.size, shape[last])
 
-        levels = steps.combine("subtract", steps.cast(self.codes, DataType.FLOAT), spread(self.zeros))
+        levels = steps.combine(
+            "subtract", steps.cast(self.codes, DataType.FLOAT), spread(self.zeros)
+        )
         floats = steps.combine("multiply", levels, spread(self.scales))
         if self.order:
             floats = steps.reorder(floats, sorted(range(shape[last]), key=self.order.__getitem__))
@@ -47,7 +49,9 @@ class Blocks:
     def with_size(self, size: int) -> "Blocks":
         """In smaller blocks, of a size that divides theirs."""
         count = math.ceil(self.codes.shape[self.axis] / size)
-        split = self.moved(lambda x: steps.repeat(x, self.axis, self.size // size, count), self.axis)
+        split = self.moved(
+            lambda x: steps.repeat(x, self.axis, self.size // size, count), self.axis
+        )
         return replace(split, codes=self.codes, size=size)
 
 

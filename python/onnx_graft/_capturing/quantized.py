@@ -83,7 +83,9 @@ def _gptq(parts: _Parts, settings: Settings) -> Step:
 def _awq(parts: _Parts, settings: Settings) -> Step:
     def unpacked(words: Step) -> Step:
         by_word = steps.reshape(steps.unpack(words, 4), (*words.shape, 8))
-        rows = steps.reshape(steps.reorder(by_word, AWQ_ORDER), (words.shape[0], words.shape[1] * 8))
+        rows = steps.reshape(
+            steps.reorder(by_word, AWQ_ORDER), (words.shape[0], words.shape[1] * 8)
+        )
         return _flipped(rows)
 
     codes = unpacked(parts.take(".qweight", None, None, dtype=DataType.INT32))

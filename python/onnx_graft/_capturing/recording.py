@@ -210,8 +210,7 @@ def _arithmetic(name: str) -> Callable[..., Step | None]:
         # Like torch, it works in float32 at least, and rounds at the end.
         wide = from_torch_dtype(torch.promote_types(blank.dtype, torch.float32))
         widened = [
-            steps.cast(x, wide) if isinstance(x, Step) else steps.number(wide, x)
-            for x in operands
+            steps.cast(x, wide) if isinstance(x, Step) else steps.number(wide, x) for x in operands
         ]
         return _typed(blank, steps.make(name, wide, blank.shape, *widened))
 

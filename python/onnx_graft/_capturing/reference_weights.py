@@ -18,7 +18,9 @@ def read_floats(checkpoint: Checkpoint, omissions: Omissions) -> dict[str, torch
         if omissions.tensors.isdisjoint(step.sources()):
             tensor = shortened(reader.weight(name), omissions.vocabulary)
             # The copy lets go of the file, whose pages would count as memory.
-            tensors[name] = tensor.to(torch.float32 if tensor.is_floating_point() else None, copy=True)
+            tensors[name] = tensor.to(
+                torch.float32 if tensor.is_floating_point() else None, copy=True
+            )
     return tensors
 
 
@@ -64,7 +66,9 @@ class _Reader:
         codes, zeros = self._stored(f"{stem}.qweight"), self._stored(f"{stem}.qzeros")
         if settings["quant_method"] == "awq":
             # The even columns come first in a word.
-            codes, zeros = (_fields(x, 4).unflatten(-1, (2, 4)).mT.flatten(1) for x in (codes, zeros))
+            codes, zeros = (
+                _fields(x, 4).unflatten(-1, (2, 4)).mT.flatten(1) for x in (codes, zeros)
+            )
         else:
             codes = _fields(codes, bits).mT.flatten(0, 1)
             if "gptq_v2" not in (settings.get("checkpoint_format"), settings.get("format")):

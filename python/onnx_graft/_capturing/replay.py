@@ -27,7 +27,7 @@ class Player:
     def error_on(self, trial: Trial) -> float:
         """Raises `VerificationFailed` if it is too large."""
         try:
-            self._runtime = self._runtime or Runtime(self._model, CPU, prepacks=False)
+            self._runtime = self._runtime or Runtime(self._model, CPU, is_frugal=True)
             self._outputs = self._runtime.run(self._feeds(trial))
         except RefusedError as refusal:
             is_ours = refusal.lacks_kernel or refusal.lacks_memory

@@ -126,7 +126,9 @@ class TracedCache(cache_utils.DynamicCache):
             if slot.part == "conv_state":
                 self.layers[slot.layer] = _Convolved(given[slot])
             elif slot.part == "key":
-                value = next(x for at, x in given.items() if (at.layer, at.part) == (slot.layer, "value"))
+                value = next(
+                    x for at, x in given.items() if (at.layer, at.part) == (slot.layer, "value")
+                )
                 self.layers[slot.layer] = _Growing(given[slot], value, slot.key_width)
 
     def tensor_in(self, slot: Slot) -> Any:

@@ -21,9 +21,7 @@ ROWS_OF_TOKENS = ROWS | {1: "sequence_len"}
 ROWS_OF_ENCODED = ROWS | {1: "encoder_sequence_len"}
 
 
-def parts_of(
-    model: Any, checkpoint: Checkpoint, fake: FakeTensorMode
-) -> dict[str, Part]:
+def parts_of(model: Any, checkpoint: Checkpoint, fake: FakeTensorMode) -> dict[str, Part]:
     """Under `fake`, the model runs without numbers."""
     cutter = _Cutter(model, fake)
     if model.config.is_encoder_decoder and model.can_generate():

@@ -78,7 +78,7 @@ class Examiner:
             yield from self._encoder_and_decoder()
         elif names == {"model"} and not self._has_cache():
             yield self._encoder("model", self._model)
-        elif "decoder" in names and "embedding" in names or names == {"model"}:
+        elif ("decoder" in names and "embedding" in names) or names == {"model"}:
             yield from self._decoding()
             if "vision_encoder" in names:
                 yield from self._seeing()
@@ -110,7 +110,9 @@ class Examiner:
         expected = (results[output] if output in results else results[0]).numpy()
         mask = feeds.get("attention_mask")
         is_padded = mask is not None and expected.shape[:2] == mask.shape
-        what = "the encoder" if component == "encoder" else "a padded batch" if is_padded else output
+        what = (
+            "the encoder" if component == "encoder" else "a padded batch" if is_padded else output
+        )
         return Trial(what, component, feeds, expected, counted=mask == 1 if is_padded else None)
 
     def _encoder_and_decoder(self) -> Iterator[Trial]:

@@ -96,11 +96,11 @@ class Runtime:
         provider: str,
         proto: onnx.ModelProto | None = None,
         *,
-        prepacks: bool = True,
+        is_frugal: bool = False,
     ) -> None:
         """`proto` stands in for the model's own, and shares its external data.
 
-        Unless it `prepacks`, the runtime is slower, and keeps no second copy of a weight.
+        If it `is_frugal`, the runtime is slower, and holds one weight at a time in a second form.
         """
         if provider == CPU and any(map(kernel_norms.has_norms, model.nodes)):
             with memory.loading(model.weight_bytes):
@@ -112,7 +112,9 @@ class Runtime:
         # An arena would keep the memory of the largest run, and reserve twice as much.
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.add_session_config_entry("session.disable_prepacking", str(int(not prepacks)))
+        if is_frugal:
+            options.add_session_config_entry("session.disable_prepacking", "1")
+            options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(model.folder.absolute())
         )
