@@ -9,10 +9,26 @@
 namespace graft {
 namespace {
 
-constexpr auto kFlags = std::to_array<std::string_view>(
-    {"allowzero", "causal", "do_rotary", "exclusive", "fmod", "interleaved", "is_causal",
-     "is_packed_batching", "keepdims", "largest", "noop_with_empty_axes", "reverse",
-     "rotary_interleaved", "saturate", "smooth_softmax", "sorted", "unidirectional", "upper"});
+constexpr auto kFlags = std::to_array<std::string_view>({"allowzero",
+                                                         "causal",
+                                                         "channels_last",
+                                                         "do_rotary",
+                                                         "exclusive",
+                                                         "fmod",
+                                                         "interleaved",
+                                                         "is_causal",
+                                                         "is_packed_batching",
+                                                         "keepdims",
+                                                         "largest",
+                                                         "noop_with_empty_axes",
+                                                         "normalize_routing_weights",
+                                                         "reverse",
+                                                         "rotary_interleaved",
+                                                         "saturate",
+                                                         "smooth_softmax",
+                                                         "sorted",
+                                                         "unidirectional",
+                                                         "upper"});
 
 bool is_unclear(const Node& node, const Attribute& attribute) {
   const auto* number = std::get_if<int64_t>(&attribute.value);

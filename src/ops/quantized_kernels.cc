@@ -41,15 +41,17 @@ bool takes_float_experts(std::string_view provider, std::span<const int64_t> wid
          (provider.empty() || provider == "cpu" || divides_all(16, widths));
 }
 
-int64_t expert_block_size(std::string_view provider, int64_t block_size,
+int64_t expert_block_size(std::string_view provider, int64_t bits, int64_t block_size,
                           std::span<const int64_t> widths, bool has_zero_points) {
   const QuantizedKernels& kernels = quantized_kernels_of(provider);
   const bool for_cuda = provider == "cuda";
   if (!kernels.has_experts || (has_zero_points && !kernels.expert_zero_points) ||
       (for_cuda && !divides_all(64, widths)))
     return 0;
+  // WebGPU's kernel for larger blocks of 8 bits is wrong when there are several tokens.
+  const int64_t largest = provider == "webgpu" && bits == 8 ? 16 : 256;
   // ONNX Runtime 1.26 takes one scale for a row to mean another layout.
-  for (int64_t size = 256; size >= (for_cuda && has_zero_points ? 32 : 16); size /= 2)
+  for (int64_t size = largest; size >= (for_cuda && has_zero_points ? 32 : 16); size /= 2)
     if (block_size % size == 0 && divides_all(size, widths) && size < std::ranges::min(widths))
       return size;
   return 0;

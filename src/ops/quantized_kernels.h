@@ -33,7 +33,7 @@ bool takes_float_experts(std::string_view provider, std::span<const int64_t> wid
 
 /// The largest blocks, of those that divide `block_size`, in which the provider's QMoE takes such
 /// experts. 0 if there are none.
-int64_t expert_block_size(std::string_view provider, int64_t block_size,
+int64_t expert_block_size(std::string_view provider, int64_t bits, int64_t block_size,
                           std::span<const int64_t> widths, bool has_zero_points);
 
 }  // namespace graft

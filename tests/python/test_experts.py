@@ -4,8 +4,9 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from experts import DenseModel
 from onnx import helper, numpy_helper
-from quantized import model_of
+from quantized import model_of, rounded_weights
 from support import apply, attributes_of, nodes_of, run
 
 EXPERTS, HIDDEN, INNER = 3, 64, 128
@@ -140,6 +141,30 @@ def test_the_cuda_kernel_is_told_that_the_codes_are_raw(tmp_path):
         feeds = FEEDS
     want = run(floats, FEEDS)["y"]
     np.testing.assert_allclose(run(fused, feeds)["y"], want, atol=0.01 * np.abs(want).max())
+
+
+@pytest.mark.parametrize(("kind", "block"), [("int4", 32), ("e2m1", 16)])
+def test_webgpu_gets_small_blocks_for_8_bits(tmp_path, kind, block):
+    model, floats = quantized_layer(kind, 32)
+    fused, _ = apply(model, tmp_path, "--execution_provider", "webgpu")
+    assert attributes_of(*nodes_of(fused, "QMoE"))["block_size"] == block
+    assert error_of(apply(fused, tmp_path, "--onnx_standard")[0], floats) < 1e-5
+
+
+def test_calibrated_experts_are_fused_afterwards(tmp_path):
+    def project(model, x, depth, rows):
+        weight = model.rng.standard_normal((depth, rows), np.float32) / 8
+        return model.op("MatMul", x, model.constant(weight))
+
+    model = DenseModel(project).build(64, 64)
+    feeds = {"x": np.random.default_rng(6).standard_normal((4, 64, 64), np.float32)}
+    np.savez(tmp_path / "samples.npz", **feeds)
+    flags = ["--precision", "int8", "--calibration_data", tmp_path / "samples.npz"]
+    fused, report = apply(model, tmp_path, *flags)
+    assert (len(nodes_of(fused, "QMoE")), nodes_of(fused, "MatMulNBits")) == (1, [])
+    assert all("output_error" in weight for weight in rounded_weights(report).values())
+    (want,), (got,) = (run(each, feeds).values() for each in (model, fused))
+    np.testing.assert_allclose(got, want, atol=0.03 * np.abs(want).max())
 
 
 @pytest.mark.parametrize("provider", ["cpu", "cuda", "webgpu", "dml", "trt-rtx"])

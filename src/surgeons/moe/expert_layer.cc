@@ -133,7 +133,7 @@ Outcome read_branches(Analysis& analysis, const Value* selected, std::vector<Bra
   sizes.back() = layer.k;
   const auto choice = broadcast_element(analysis, selected, index, sizes);
   const auto share = broadcast_element(analysis, shares, index, sizes);
-  if (!choice || !share)
+  if (!choice || !share || equal(*analysis.shape(shares), *choices) != Truth::yes)
     return not_routed("{} is not proved to have the shape of {}", shares, selected);
   return reader.finish(*choice, *share, index.back());
 }

@@ -95,8 +95,8 @@ class ExpertFusion {
     }
     WeightStack &first = weights_.first, &second = weights_.second;
     const int64_t block_size =
-        expert_block_size(m_.provider(), std::gcd(first.block_size, second.block_size), widths,
-                          first.zero_points || second.zero_points);
+        expert_block_size(m_.provider(), first.bits, std::gcd(first.block_size, second.block_size),
+                          widths, first.zero_points || second.zero_points);
     if (block_size == 0 || (first.bits != 4 && first.bits != 8))
       return m_.decline("kernel-limit",
                         "the target's QMoE does not take {} bits with these blocks and zero points "
@@ -207,9 +207,9 @@ class ExpertFusion {
       attributes.push_back({"weights_prepacked", int64_t{0}});
       edit_.note_limit("newer-runtime",
                        "the cuda layout of QMoE does not load in ONNX Runtime 1.26");
-    } else if (bits == 8 && m_.provider() != "webgpu") {
+    } else if (bits == 8 || m_.provider() == "webgpu") {
       edit_.approximate("rounded-activations",
-                        "the CPU kernel for 8-bit experts rounds its input to 8 bits too");
+                        "the target's kernel may round the input of these experts to 8 bits");
     }
     if (layer_.experts.front().down.node->int_or("accuracy_level", 0) > 1)
       edit_.approximate("accuracy-level", "the experts' accuracy_level is dropped");

@@ -32,8 +32,8 @@ Outcome fit_kernel(Match& m, const Settings& settings, BlockFormat& format) {
     return refuse("QMoE normalises the routing weights even where it is told not to");
   const Ints widths = {m.constant(weights_of(node, 0))->shape()[2],
                        m.constant(weights_of(node, 1))->shape()[2]};
-  const int64_t size =
-      expert_block_size(settings.provider, format.block_size, widths, !format.symmetric);
+  const int64_t size = expert_block_size(settings.provider, format.bits, format.block_size, widths,
+                                         !format.symmetric);
   if (size == 0 || (settings.block_size && size != format.block_size))
     return refuse(text("the target's QMoE does not take rows of {} in blocks of {}", widths,
                        format.block_size));
