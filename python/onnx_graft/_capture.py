@@ -1,4 +1,4 @@
-"""`capture`: an exporter gives a checkpoint's graph, and `apply` binds its weights and rewrites it."""
+"""`capture`: an exporter gives the graph, and `apply` binds its weights and rewrites it."""
 
 import dataclasses
 import importlib.util

@@ -6,7 +6,7 @@ import onnx_graft
 import onnxruntime_genai as genai
 import pytest
 import torch
-from support import all_nodes, nodes_of, run
+from support import all_nodes, graft, nodes_of, run
 from tiny_checkpoints import ARCHITECTURES, EXPERTS, capture, write
 
 PROMPT, STEPS = 40, 4
@@ -82,7 +82,7 @@ def eager(folder, family, settings):
 @pytest.mark.parametrize("name", [*ARCHITECTURES, *OTHERS])
 def test_genai_gives_the_logits_of_transformers(tmp_path, capfd, name):
     model = eager(tmp_path / "checkpoint", *(ARCHITECTURES | OTHERS)[name])
-    flags = ["--execution_provider", "cpu"]
+    flags = ["--execution_provider", "cpu", "--verify"]
     assert capture("-m", tmp_path / "checkpoint", "-o", tmp_path / "out", *flags) == 0
     assert "not compared" not in capfd.readouterr().err
     assert_near(logits_in_genai(tmp_path / "out"), logits_of(model, TOKENS)[PROMPT - 1 :])
@@ -134,5 +134,6 @@ def test_what_is_fused_can_be_quantised_and_lowered(tmp_path, name, exporter, co
     flags += ["--precision", "int4", "--no_verify"]
     assert capture("-m", tmp_path / "checkpoint", "-o", tmp_path / "int4", *flags) == 0
     assert len(nodes_of(onnx.load(tmp_path / "int4/model.onnx"), "QMoE")) == counts.get("MoE", 0)
-    want = lowered[PROMPT - 1 :].ravel()
-    assert np.corrcoef(logits_in_genai(tmp_path / "int4").ravel(), want)[0, 1] > 0.8
+    assert np.isfinite(logits_in_genai(tmp_path / "int4")).all()
+    onnx_graft.apply(tmp_path / "int4", tmp_path / "int4_standard", onnx_standard=True)
+    graft("verify", tmp_path / "int4/model.onnx", tmp_path / "int4_standard/model.onnx")

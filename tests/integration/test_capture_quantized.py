@@ -120,7 +120,8 @@ def test_projections_keep_their_codes(tmp_path, family, settings, exporter):
         ("gpt_oss", {"quant_method": "mxfp4"}, "auto"),
     ],
 )
-def test_experts_keep_their_codes(tmp_path, capfd, name, settings, exporter):
+def test_experts_keep_their_codes(tmp_path, capfd, monkeypatch, name, settings, exporter):
+    monkeypatch.setenv("ORT_QMOE_CPU_QNBIT_GEMM", "0")  # Or the 8-bit kernel rounds its inputs.
     model = captured(tmp_path, ARCHITECTURES[name], settings, "--exporter", exporter, *CPU)
     assert len(nodes_of(model, "QMoE")) == 2
     assert "not compared" not in capfd.readouterr().err

@@ -58,7 +58,10 @@ def check(export: Export, checkpoint: Checkpoint, *, whole: bool, is_last: bool)
             is_cut = kept < layers or omissions.vocabulary
             if not (is_final and is_cut and _float_bytes(checkpoint, Omissions()) <= SMALL):
                 raise
-    return _compare(export, checkpoint, Omissions(), "")
+    agreement = _compare(export, checkpoint, Omissions(), "")
+    if whole and agreement.not_compared:
+        raise VerificationNotRun(f"it leaves out {'; '.join(agreement.not_compared)}")
+    return agreement
 
 
 def _compare(export: Export, checkpoint: Checkpoint, omissions: Omissions, scope: str) -> Agreement:
@@ -72,12 +75,17 @@ def _compare(export: Export, checkpoint: Checkpoint, omissions: Omissions, scope
     with tempfile.TemporaryDirectory(dir=checkpoint.scratch) as scratch:
         package = Path(scratch, "bound")
         apply(export.save(Path(scratch), checkpoint.name), package)
-        errors: list[float] = []
-        for name in export.components:
+        errors: dict[Trial, float] = {}
+        for name in dict.fromkeys(trial.component for trial in trials):
             player = Player(package / export.file_of(name))
-            errors += [player.error_on(trial) for trial in trials if trial.component == name]
-    subjects = ", ".join(dict.fromkeys(trial.what for trial in trials))
-    summary = f"agrees with transformers to {max(errors):.1g} on {subjects}{scope}"
+            try:
+                errors |= {x: player.error_on(x) for x in trials if x.component == name}
+            except VerificationNotRun as error:
+                if not errors:
+                    raise
+                not_compared.append(f"the component {name}, as {error.message}")
+    subjects = ", ".join(dict.fromkeys(trial.what for trial in trials if trial in errors))
+    summary = f"agrees with transformers to {max(errors.values()):.1g} on {subjects}{scope}"
     return Agreement(summary, not_compared)
 
 

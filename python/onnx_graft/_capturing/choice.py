@@ -28,6 +28,8 @@ class _Attempt:
 
 
 def export_checkpoint(request: Request, checkpoint: Checkpoint) -> Outcome:
+    if not checkpoint.is_pipeline:
+        _ = checkpoint.weights  # They are fetched now, while progress bars are on.
     dtype = request.dtype_for(checkpoint.declared_dtype)
     names = list(TITLES) if request.exporter == "auto" else [request.exporter]
     attempts = []
@@ -48,7 +50,7 @@ def export_checkpoint(request: Request, checkpoint: Checkpoint) -> Outcome:
         shutil.copytree(export.files, captured.folder, dirs_exist_ok=True)
     lines = [f"not used: {each.complaint}" for each in attempts if each is not chosen]
     lines.append(f"exported with {TITLES[chosen.exporter]}{chosen.agreement}")
-    return Outcome(captured, chosen.exporter, lines, export.warnings)
+    return Outcome(captured, lines, export.warnings)
 
 
 def _export(name: str, checkpoint: Checkpoint, dtype: str, warnings: list[str]) -> Export:

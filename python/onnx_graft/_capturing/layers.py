@@ -39,7 +39,7 @@ def _kind(config: Any, layers: torch.nn.ModuleList, index: int) -> Hashable:
     settings = vars(config.get_text_config()).values()
     by_layer = [x[index] for x in settings if isinstance(x, list | tuple) and len(x) == len(layers)]
     modules = [
-        (name, type(module), [x for x in vars(module).items() if _is_setting(*x, index)])
+        (name, type(module), {k: x for k, x in vars(module).items() if _is_setting(k, x, index)})
         for name, module in layers[index].named_modules()
     ]
     shapes = [(name, tensor.shape) for name, tensor in layers[index].state_dict().items()]

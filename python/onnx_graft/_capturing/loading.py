@@ -87,7 +87,7 @@ def _used_by_no_head(checkpoint: Checkpoint, extra: set[str]) -> list[str]:
     """A published checkpoint often keeps the heads that it was trained with."""
     config = checkpoint.config
     for heads in (transformers.MODEL_FOR_PRETRAINING_MAPPING, transformers.MODEL_MAPPING):
-        if extra and type(config) in heads and isinstance(kind := heads[type(config)], type):
+        if extra and hasattr(kind := heads.get(type(config), None), "from_pretrained"):
             _, notes = load(kind, config, checkpoint.recorded(checkpoint.weights), "float32")
             prefix = f"{kind.base_model_prefix}."
             unused = {name.removeprefix(prefix) for name in notes["unexpected_keys"]}

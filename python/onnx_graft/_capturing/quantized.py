@@ -123,7 +123,7 @@ def _float8(parts: _Parts, settings: Settings) -> Step:
     return steps.combine("multiply", weight, scales)
 
 
-# For each method: how the name of a weight's main tensor ends, how the weight's does, and its reader.
+# For each method: how the names of the codes and of the weight end, and how to read it.
 LAYOUTS: dict[str, tuple[str, str, Callable[[_Parts, Settings], Step]]] = {
     "gptq": (".qweight", ".weight", _gptq),
     "awq": (".qweight", ".weight", _awq),

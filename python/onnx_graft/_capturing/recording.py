@@ -24,14 +24,14 @@ class Recorded(torch.Tensor):
     # A view has the tensor that it looks at, and how to take the view again.
     _view: "tuple[Recorded, Callable[[Any], Any], Step] | None"
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, step: Step, store: Store) -> "Recorded":
         made = cls._make_wrapper_subclass(cls, step.shape, dtype=to_torch_dtype(step.dtype))
         made._step, made.store, made._view = step, store, None
         return made
 
-    def __repr__(self) -> str:  # type: ignore[override]
+    def __repr__(self) -> str:
         return f"Recorded({self.dtype}, {list(self.shape)})"
 
     @property
@@ -48,7 +48,7 @@ class Recorded(torch.Tensor):
         return compute(self.step).tolist()
 
     @classmethod
-    def __torch_dispatch__(  # type: ignore[override]
+    def __torch_dispatch__(
         cls, operation: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}

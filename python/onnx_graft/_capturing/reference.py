@@ -17,7 +17,7 @@ class _LeftOut(torch.nn.Module):
     def __init__(self, layer: torch.nn.Module, latest: list[Any]) -> None:
         super().__init__()
         settings = {name: x for name, x in vars(layer).items() if not name.startswith("_")}
-        vars(self).update(settings)  # A model's loop may look at these.
+        self.__dict__.update(settings)  # A model's loop may look at these.
         self._latest = latest
 
     def forward(self, *_: Any, **__: Any) -> Any:

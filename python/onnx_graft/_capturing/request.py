@@ -62,7 +62,6 @@ class Request:
 @dataclass(frozen=True)
 class Outcome:
     captured: Captured
-    exporter: str
     # For the summary.
     lines: list[str]
     warnings: list[str]

@@ -13,6 +13,8 @@ from onnx_graft._errors import Error
 
 Tensors = dict[str, torch.Tensor]
 SAMPLES_OF_SOUND = 4000
+# With these a processor tells the tokens of pictures from those of text, which are 0.
+MARKS = ("token_type_ids", "mm_token_type_ids")
 
 
 def takes(function: Any, argument: str) -> bool:
@@ -79,5 +81,6 @@ def after_encoder(given: dict[str, Any]) -> dict[str, Any]:
     """The inputs of an exported decoder, as the whole model takes them."""
     rest = {name: x for name, x in given.items() if not name.startswith("encoder_")}
     encoded = BaseModelOutput(last_hidden_state=given["encoder_hidden_states"])
-    mask = {"attention_mask": x for name, x in given.items() if name == "encoder_attention_mask"}
-    return rest | mask | {"encoder_outputs": encoded}
+    if "encoder_attention_mask" in given:
+        rest["attention_mask"] = given["encoder_attention_mask"]
+    return rest | {"encoder_outputs": encoded}

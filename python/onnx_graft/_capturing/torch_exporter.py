@@ -8,6 +8,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch._dynamo.exc import UserError
 from torch._subclasses import FakeTensorMode
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
@@ -18,6 +19,7 @@ from onnx_graft._capturing.export import Component, Export
 from onnx_graft._capturing.recording import Recorded
 from onnx_graft._capturing.torch_parts import parts_of
 from onnx_graft._capturing.torch_trace import trace
+from onnx_graft._errors import Error
 
 
 @loading.quietly()
@@ -27,15 +29,22 @@ def export(checkpoint: Checkpoint, dtype: str) -> Export:
     mode = FakeTensorMode(allow_non_fake_inputs=True)
     _make_fake(model, mode)
     _take_out_branches(model)
-    components = {}
+    components, warnings = {}, []
     for name, part in parts_of(model, checkpoint, mode).items():
-        component = components[name] = Component(trace(model, part))
+        try:
+            traced = trace(model, part)
+        except (UserError, Error):
+            if not part.otherwise:
+                raise
+            traced = trace(model, part.otherwise)
+            warnings.append(f"the {name} takes one picture at a time, of the size of its inputs")
+        component = components[name] = Component(traced)
         stored = component.model.graph.initializers
         component.bind({key: weights[key] for key in stored if key in weights})
         component.drop_what_is_unused()
         if missing := list(absent.intersection(stored)):
             raise CheckpointError(f"{checkpoint.name}: it lacks the tensor {some_of(missing)}")
-    return Export(components)
+    return Export(components, warnings)
 
 
 def _make_fake(model: torch.nn.Module, mode: FakeTensorMode) -> None:
@@ -48,7 +57,7 @@ def _make_fake(model: torch.nn.Module, mode: FakeTensorMode) -> None:
                         fake = torch.empty(tensor.shape, dtype=tensor.dtype)
                     if tensors is module._parameters:
                         fake = torch.nn.Parameter(fake, requires_grad=False)
-                    tensors[name] = fakes.setdefault(id(tensor), (tensor, fake))[1]  # type: ignore[assignment]
+                    tensors[name] = fakes.setdefault(id(tensor), (tensor, fake))[1]
 
 
 def _take_out_branches(model: Any) -> None:

@@ -18,6 +18,7 @@ from onnx_graft._capturing.torch_trace import Input, Part
 BATCH, TOKENS, PAST, ENCODED = 2, 5, 7, 9
 ROWS = {0: "batch"}
 ROWS_OF_TOKENS = ROWS | {1: "sequence_len"}
+ROWS_OF_ALL_TOKENS = ROWS | {1: "total_sequence_len"}
 ROWS_OF_ENCODED = ROWS | {1: "encoder_sequence_len"}
 
 
@@ -55,9 +56,10 @@ class _Cutter:
     def _cached(self, inputs: dict[str, Input], run: Callable[..., Any]) -> Part:
         """A first run shows what the model keeps in its cache."""
         model, cache = self._model, transformers.DynamicCache(config=self._model.config)
-        mask = {"attention_mask": _ones(BATCH, TOKENS)} if "attention_mask" in inputs else {}
+        whole = [name for name, each in inputs.items() if each.axes == ROWS_OF_ALL_TOKENS]
+        without_past = dict.fromkeys(whole, _ones(BATCH, TOKENS))
         with watching_for_mixers(model, cache) as mixers:
-            self._try(run, _examples(inputs) | mask, **samples.with_cache(model, cache))
+            self._try(run, _examples(inputs) | without_past, **samples.with_cache(model, cache))
         slots, bodies = slots_of(cache), {}
         for slot in slots:
             axes = {2: "past_sequence_len"} if None in slot.sizes else {}
@@ -80,9 +82,10 @@ class _Cutter:
         with self._fake:
             return run(**fakes, **more)
 
-    def decoder(self, inputs: dict[str, Input]) -> Part:
-        mask = Input(_ones(BATCH, PAST + TOKENS), ROWS | {1: "total_sequence_len"})
-        inputs = inputs | {"attention_mask": mask}
+    def decoder(self, inputs: dict[str, Input], marks: Sequence[str] = ()) -> Part:
+        """Like the mask, each of the `marks` has a column for every token, past or new."""
+        for name in ("attention_mask", *marks):
+            inputs[name] = Input(_ones(BATCH, PAST + TOKENS), ROWS_OF_ALL_TOKENS)
         if samples.takes(self._model.forward, "position_ids"):
             inputs["position_ids"] = _tokens()
         return self._cached(inputs, self._model)
@@ -126,7 +129,10 @@ class _Cutter:
 
     def vision_and_language(self, checkpoint: Checkpoint) -> dict[str, Part]:
         model, table = self._model, self._model.get_input_embeddings()
-        picture = samples.picture_in(model, samples.prompt_with_picture(checkpoint))
+        prompt = samples.prompt_with_picture(checkpoint)
+        marks = [
+            name for name in samples.MARKS if name in prompt and samples.takes(model.forward, name)
+        ]
         features = torch.zeros(ENCODED, table.embedding_dim, dtype=model.dtype)
 
         def embed(given: Tensors) -> Sequence[torch.Tensor]:
@@ -141,17 +147,24 @@ class _Cutter:
         embedded = {"input_ids": _tokens(), "image_features": Input(features, {0: "image_tokens"})}
         states = self._states(TOKENS, table.embedding_dim, ROWS_OF_TOKENS)
         return {
-            "vision_encoder": Part(
-                {name: self._tiles(tensor) for name, tensor in picture.items()},
-                ["image_features"],
-                lambda given: [samples.features_of(model, given)],
-            ),
+            "vision_encoder": self._vision_encoder(samples.picture_in(model, prompt)),
             "embedding": Part(embedded, ["inputs_embeds"], embed),
-            "decoder": self.decoder({"inputs_embeds": states}),
+            "decoder": self.decoder({"inputs_embeds": states}, marks),
         }
 
-    def _tiles(self, tensor: torch.Tensor) -> Input:
-        """The number of tiles or pictures is left open. Some processors put a batch before it."""
-        axis = int(tensor.ndim > 3 and tensor.shape[:2] == (1, 1))
-        typed = tensor.to(self._model.dtype) if tensor.is_floating_point() else tensor
-        return Input(torch.cat([typed] * 3, axis), {axis: "images"})
+    def _vision_encoder(self, picture: Tensors) -> Part:
+        """The number of tiles or pictures is left open, unless the model loops over them."""
+        one, several = {}, {}
+        for name, tensor in picture.items():
+            typed = tensor.to(self._model.dtype) if tensor.is_floating_point() else tensor
+            axis = int(tensor.ndim > 3 and tensor.shape[:2] == (1, 1))  # It follows a batch.
+            one[name], several[name] = (
+                Input(typed),
+                Input(torch.cat([typed] * 3, axis), {axis: "images"}),
+            )
+
+        def compute(given: Tensors) -> Sequence[torch.Tensor]:
+            return [samples.features_of(self._model, given)]
+
+        outputs = ["image_features"]
+        return Part(several, outputs, compute, otherwise=Part(one, outputs, compute))

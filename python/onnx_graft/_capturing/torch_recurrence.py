@@ -59,7 +59,7 @@ def replace_by_scan(model: Any, mixer: torch.nn.Module, slots: Sequence[Slot], b
         cache.carried.update(zip(slots, states, strict=True))
         return result
 
-    mixer.forward = forward  # type: ignore[method-assign]
+    mixer.forward = forward
     return Part(inputs, [*(f"new_{slot.part}" for slot in slots), "result"], step)
 
 

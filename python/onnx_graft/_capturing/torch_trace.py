@@ -37,6 +37,8 @@ class Part:
     compute: Callable[[dict[str, torch.Tensor]], Sequence[torch.Tensor]]
     # By the names that `compute` gives to `scan`.
     bodies: dict[str, "Part"] = field(default_factory=dict)
+    # The same with fewer open sizes, in case the code fixes one.
+    otherwise: "Part | None" = None
 
 
 def scan(
@@ -156,7 +158,7 @@ def _nest(body: Any, node: Any, prefix: str) -> None:
 
 
 def _name_sizes(graph: Any, part: Part) -> None:
-    names = {}
+    names: dict[str, str] = {}
     for value in graph.inputs:
         for axis, name in part.inputs[value.name].axes.items():
             names.setdefault(str(value.shape[axis]), name)

@@ -11,6 +11,7 @@ from transformers.cache_utils import DynamicLayer
 
 from onnx_graft._capturing import samples, thresholds
 from onnx_graft._capturing.checkpoint import Checkpoint
+from onnx_graft._capturing.errors import failing_as
 from onnx_graft._capturing.samples import Tensors
 from onnx_graft._errors import VerificationNotRun
 from onnx_graft._verification.model import Array, Arrays
@@ -35,7 +36,7 @@ class Stretch:
         return np.asarray(cache[:, :, self.tokens] * self.weights[:, None])
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     what: str
     component: str
@@ -81,7 +82,11 @@ class Examiner:
         elif ("decoder" in names and "embedding" in names) or names == {"model"}:
             yield from self._decoding()
             if "vision_encoder" in names:
-                yield from self._seeing()
+                try:
+                    with failing_as(VerificationNotRun, "transformers cannot see a picture"):
+                        yield from list(self._seeing())
+                except VerificationNotRun as error:
+                    self.not_compared.append(f"the vision encoder, as {error.message}")
             others = names - {"model", "decoder", "embedding", "vision_encoder"}
             self.not_compared += [f"the component {name}" for name in sorted(others)]
         else:
@@ -113,7 +118,13 @@ class Examiner:
         what = (
             "the encoder" if component == "encoder" else "a padded batch" if is_padded else output
         )
-        return Trial(what, component, feeds, expected, counted=mask == 1 if is_padded else None)
+        return Trial(
+            what,
+            component,
+            feeds,
+            expected,
+            counted=np.equal(feeds["attention_mask"], 1) if is_padded else None,
+        )
 
     def _encoder_and_decoder(self) -> Iterator[Trial]:
         trial = self._encoder("encoder", self._model.get_encoder())
@@ -136,6 +147,7 @@ class Examiner:
             positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -new:]
         given = {"input_ids": tokens, "attention_mask": mask, "position_ids": positions}
         feeds = _arrays(given | self._context | {"decoder_input_ids": tokens})
+        feeds |= dict.fromkeys(samples.MARKS, np.zeros_like(feeds["attention_mask"]))
         if "inputs_embeds" in self._interface[self._decoder][0]:
             feeds["inputs_embeds"] = self._model.get_input_embeddings()(tokens).numpy()
         if "position_ids" not in self._interface[self._decoder][0]:
