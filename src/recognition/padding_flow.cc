@@ -380,7 +380,7 @@ class FlowProof {
   std::string follow(const Spread& from, std::vector<Spread>& reached) {
     for (const Use& use : from.value->uses()) {
       FlowStep step(analysis_, from, use, reached);
-      if (is_blanked(step, use) || step.keeps_apart() ||
+      if (is_blanked(step, use) || is_read_as_queries(step, use, reached) || step.keeps_apart() ||
           is_hidden_as_keys(step, from, use, reached))
         continue;
       return is_sink(*use.node) ? text("the output {}", from.value) : to_string(*use.node);
@@ -408,6 +408,22 @@ class FlowProof {
       value = is_sink(*reader) ? nullptr : reader->output();
     }
     return nullptr;
+  }
+
+  // An attention keeps its queries apart, even if the sizes of its masked scores are not known.
+  bool is_read_as_queries(const FlowStep& step, const Use& use, std::vector<Spread>& reached) {
+    const Node& node = *use.node;
+    if (!node.is("MatMul") || use.slot != 0 || analysis_.shape(node.input(0))->size() != 4 ||
+        !step.has_tokens_on(2))
+      return false;
+    const Node* last = product_after(node);
+    Attention later;
+    if (!last || !read_attention(analysis_, *last, later) || later.product != &node ||
+        later.scores.batch != scores_.batch || later.scores.queries != scores_.queries ||
+        analysis_.shape(node.input(0))->front() != scores_.batch)
+      return false;
+    reached.push_back(spread_over_result(analysis_, later));
+    return true;
   }
 
   // Whether only padded queries of a later attention can see these keys or values.

@@ -151,13 +151,21 @@ const Value* projection_before(Analysis& analysis, const Value* value) {
   return nullptr;
 }
 
-// Those of the queries, keys and values, each once. Empty unless all three have one.
+std::pair<int64_t, int64_t> format_of(const Value* projection) {
+  const Node& product = *read_projection(projection)->product;
+  return {product.int_or("bits", 4), product.int_or("block_size", 0)};
+}
+
+// Those of the queries, keys and values, each once. Empty unless all three have one. Values are
+// often given more bits than the queries, and then keep their own.
 Inputs projections_of(Analysis& analysis, const Node& attention) {
   Inputs projections;
   for (const size_t slot : kProjectedSlots) {
     const Value* projection = projection_before(analysis, attention.input(slot));
     if (!projection) return {};
-    if (std::ranges::count(projections, projection) == 0) projections.push_back(projection);
+    if (projections.empty() || (std::ranges::count(projections, projection) == 0 &&
+                                format_of(projection) == format_of(projections.front())))
+      projections.push_back(projection);
   }
   return projections;
 }
