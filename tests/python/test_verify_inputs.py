@@ -181,6 +181,17 @@ def test_a_symbolic_head_size_is_read_from_the_weights():
     assert "decode" in failing(verify(right, wrong))
 
 
+def test_the_state_of_a_convolution_does_not_fix_the_length_of_the_past():
+    graph = """(float[B,S,48] x, int32[B] last, int32 total, float[B,3,48] state,
+                float[B,1,P,16] pk, float[B,1,P,16] pv)
+        => (y, float[B,3,48] next, float[B,1,T,16] k, float[B,1,T,16] v) {
+      joined = Concat<axis = 1>(state, x)  next = Slice(joined, start, end, axes)
+      y, k, v = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>
+        (x, "", "", pk, pv, last, total) }"""
+    model = model_from(graph, start=[-3], end=[2**62], axes=[1])
+    assert {"prefill", "decode", "batch"} <= {c.scenario for c in verify(model, model).comparisons}
+
+
 def test_a_factor_of_a_size_stays_near_one():
     graph = """(float[4] x, float[1] speed) => (y) { d = Div(frames, speed)  n = Cast<to = 7>(d)
       one = Div(four, four)  times = Max(n, one)  y = Tile(x, times) }"""

@@ -50,6 +50,7 @@ class Interface:
         for name in after.inputs:
             if name not in self.input_names.values() and name not in after.defaults:
                 self.inputs[name] = describe(after, name)
+        self.find_states()
         if after.fixed_sizes:
             self.take_fixed_sizes()
         self.take_required_sizes()
@@ -57,6 +58,15 @@ class Interface:
         self.take_assumed_masks()
         self.find_unread_positions()
         self.find_new_tokens()
+
+    def find_states(self) -> None:
+        """Beside caches that grow, one of a fixed length is a state, as of a convolution."""
+        axes = [(found, found.axis(Axis.PAST)) for found in self.inputs.values()]
+        caches = [(found, axis) for found, axis in axes if axis is not None]
+        fixed = [(found, axis) for found, axis in caches if isinstance(found.dims[axis], int)]
+        if len(fixed) < len(caches):
+            for found, axis in fixed:
+                del found.axes[axis]
 
     def describe_shared(self, name: str) -> Input:
         """A fused operator says more of its inputs than the arithmetic that it stands for."""
