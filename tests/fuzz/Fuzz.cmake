@@ -1,5 +1,6 @@
 # libFuzzer targets. Clang compiles and instruments only the sources under test; the rest comes
-# from this build's libraries, whichever compiler made them.
+# from this build's libraries, whichever compiler made them. Those hold the same sources in
+# batches with others, and the linker takes the first definition.
 option(GRAFT_FUZZ "Add the targets fuzz_reader, fuzz_safetensors, fuzz_dim and fuzz_surgeon_list" OFF)
 if(NOT GRAFT_FUZZ)
   return()
@@ -17,7 +18,8 @@ function(graft_fuzzer name)
             "-I$<JOIN:$<TARGET_PROPERTY:graft_pipeline,INCLUDE_DIRECTORIES>,;-I>"
             "-D$<JOIN:$<TARGET_PROPERTY:graft_pipeline,COMPILE_DEFINITIONS>,;-D>"
             ${sources} $<TARGET_FILE:graft> $<TARGET_FILE:graft_onnx>
-            $<TARGET_FILE:protobuf::libprotobuf-lite> $<TARGET_FILE:fmt::fmt> -o "${program}"
+            $<TARGET_FILE:protobuf::libprotobuf-lite> $<TARGET_FILE:fmt::fmt>
+            -Wl,--gc-sections,--allow-multiple-definition -o "${program}"
     DEPENDS ${sources} graft
     COMMAND_EXPAND_LISTS VERBATIM)
   add_custom_target(fuzz_${name} DEPENDS "${program}")
