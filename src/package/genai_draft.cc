@@ -133,10 +133,10 @@ void describe_tokens(const CheckpointConfigs& configs, int64_t vocabulary, Json&
   // GenAI takes each pad token in a batch for padding, and chat prompts hold the end of a turn.
   std::vector<int64_t> pads = tokens("pad");
   std::ranges::copy(tokens("unk"), std::back_inserter(pads));
-  std::ranges::stable_partition(pads,
-                                [&](int64_t id) { return std::ranges::count(ends, id) == 0; });
   std::ranges::copy(ends, std::back_inserter(pads));
-  if (!pads.empty()) model["pad_token_id"] = pads.front();
+  const auto apart =
+      std::ranges::find_if(pads, [&](int64_t id) { return std::ranges::count(ends, id) == 0; });
+  if (!pads.empty()) model["pad_token_id"] = apart == pads.end() ? pads.front() : *apart;
 }
 
 Json search_for(const CheckpointConfigs& configs, int64_t context, int64_t vocabulary) {

@@ -49,7 +49,7 @@ class OnCuda:
         return dict(zip((value.name for value in self.graph.output), results, strict=True))
 
     def decode(self, tokens, prompt, shares_buffer):
-        """The logits of `tokens`, fed as a prompt and then singly, with the caches on the device."""
+        """The logits of a prompt and of each later token, with the caches on the device."""
         batch, length = tokens.shape
         names = [name for name in self.inputs if name.startswith("past_key_values")]
 
@@ -72,7 +72,11 @@ class OnCuda:
             for name in names:
                 for bind, port, (shape, buffer) in (
                     (binding.bind_input, name, pasts[name]),
-                    (binding.bind_output, name.replace("past_key_values", "present"), presents[name]),
+                    (
+                        binding.bind_output,
+                        name.replace("past_key_values", "present"),
+                        presents[name],
+                    ),
                 ):
                     bind(port, DEVICE, 0, self.inputs[name].elem_type, shape, buffer.data_ptr())
             self.session.run_with_iobinding(binding)

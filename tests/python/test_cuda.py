@@ -4,7 +4,7 @@ GRAFT_CORPUS may name a folder of further exports: NAME/model.onnx, with feeds b
 """
 
 import os
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import cuda_kit
@@ -14,6 +14,7 @@ import pytest
 from cuda_kit import OnCuda, token_feeds
 from experts import DenseModel, nbits
 from support import ROOT, apply, make_decoder, nodes_of, run, unpadded
+from test_experts import float_layer, quantized_layer
 
 pytestmark = pytest.mark.skipif(not cuda_kit.is_available(), reason="not run: there is no CUDA")
 
@@ -24,8 +25,21 @@ EXPORTS = sorted(path.parent for path in Path(CORPUS).glob("*/model.onnx")) if C
 FLOAT16, BFLOAT16, FP8 = 1e-2, 8e-2, 1 / 16
 # What ONNX Runtime leaves on the CPU by choice, where it computes sizes, or for want of an int64 or
 # boolean kernel. No such node of these models works on activations.
-BOOKKEEPING = {"Add", "Sub", "Mul", "Div", "Min", "Max", "Equal", "Where", "Cast", "Range", "Gather"}
+BOOKKEEPING = {
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "Min",
+    "Max",
+    "Equal",
+    "Where",
+    "Cast",
+    "Range",
+    "Gather",
+}
 BOOKKEEPING |= {"Concat", "Slice", "Squeeze", "Unsqueeze", "Reshape", "Expand", "Shape"}
+TOKEN_COUNTS = (1, 3, 40)  # The kernels have paths of their own for a few tokens.
 SMOLLM2 = "--layers 30 --hidden 576 --heads 9 --kv-heads 3 --ffn 1536 --vocab 49152 --tie"
 
 
@@ -173,19 +187,81 @@ def test_the_packed_attention_placeholder(half, tmp_path, check, load):
         check(np.concatenate(heads, 2).transpose(0, 2, 1, 3), got, FLOAT16, boundaries)
 
 
-@pytest.mark.parametrize("sizes", [(64, 192), (256, 128), (512, 1024)], ids=str)
 @pytest.mark.parametrize(
-    ("block_size", "zero_points"),
-    [(16, False), (32, False), (32, True), (64, False), (64, True), (128, False), (128, True)],
+    ("block_size", "zero_points", "sizes"),
+    [
+        (block_size, zero_points, sizes)
+        for block_size, zero_points in [(16, False), *product((32, 64, 128), (False, True))]
+        for sizes in ((64, 192), (256, 128), (512, 1024))
+        if sizes[0] >= block_size
+    ],
+    ids=str,
 )
-def test_qmoe(block_size, zero_points, sizes, tmp_path, check, load):
+def test_dense_experts(block_size, zero_points, sizes, tmp_path, check, load):
     before = DenseModel(nbits(block_size, zero_points), np.float16).build(*sizes)
-    after, _ = apply(before, tmp_path, "--surgeons", "FuseDenseMoEToQMoE(layout=cuda,required=false)")
-    assert bool(nodes_of(after, "QMoE")) == all(size % block_size == 0 for size in sizes)
-    if not nodes_of(after, "QMoE"):
-        return
+    after, _ = apply(before, tmp_path, "--surgeons", "FuseDenseMoEToQMoE(layout=cuda)")
+    assert nodes_of(after, "QMoE")
     model = load(tmp_path)
-    for tokens in (1, 3, 40):  # The kernel has a path of its own for a few tokens.
+    for tokens in TOKEN_COUNTS:
         x = np.random.default_rng(0).standard_normal((1, tokens, sizes[0])).astype(np.float16)
         (want,), (got,) = run(before, {"x": x}).values(), model.run({"x": x}).values()
         check(want - x, got - x, FLOAT16, tokens)  # Without the residual, which would hide errors.
+
+
+def clamped_layer():
+    """With biases, limits, a slope and an offset, as gpt-oss has them."""
+    case = (ROOT / "tests/cases/FuseExperts/clamped_and_interleaved.onnxtxt").read_text()
+    sizes = {",4]": ",64]", ",4,": ",64,", " 4}": " 64}", ",12]": ",256]", ",6,": ",128,"}
+    for small, large in {**sizes, "{99}": "{999}"}.items():
+        case = case.replace(small, large)
+    model, rng = onnx.parser.parse_model(case), np.random.default_rng(0)
+    for value in model.graph.input[2:]:
+        shape = [dim.dim_value for dim in value.type.tensor_type.shape.dim]
+        weights = rng.standard_normal(shape, np.float32) / 8
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, value.name))
+    del model.graph.input[2:]
+    return model
+
+
+def check_experts(model, reference, check, tolerance=FLOAT16):
+    for tokens in TOKEN_COUNTS:
+        rng = np.random.default_rng(tokens)
+        # Logits that are far apart choose the same experts in any precision.
+        logits = rng.permuted(np.tile(np.float32([-1, 0, 0.5]), (tokens, 1)), axis=1)
+        feeds = {"x": rng.standard_normal((tokens, 64), np.float32), "logits": logits}
+        check(run(reference, feeds)["y"], model.run(feeds)["y"], tolerance, tokens)
+
+
+@pytest.mark.parametrize("routing", ["kernel", "graph"])
+@pytest.mark.parametrize(
+    "precision", ["fp32", "fp16", "bf16", "int4", "int4(symmetric=true)", "int8"]
+)
+@pytest.mark.parametrize("layer", [float_layer, clamped_layer])
+def test_gathered_experts(layer, precision, routing, tmp_path, check, load):
+    source = layer()
+    if routing == "graph":
+        nodes_of(source, "Softmax")[0].op_type = "Sigmoid"
+    after, _ = apply(source, tmp_path, *CUDA, "--precision", precision)
+    is_quantised = precision.startswith("int")
+    assert nodes_of(after, "QMoE" if is_quantised else "MoE")
+    reference = in_float32(tmp_path) if is_quantised else source
+    check_experts(load(tmp_path), reference, check, BFLOAT16 if precision == "bf16" else FLOAT16)
+
+
+@pytest.mark.parametrize(
+    ("kind", "block", "zeros"),
+    [
+        ("uint4", 32, "any"),
+        ("uint4", 128, "any"),
+        ("int4", 16, None),
+        ("int4", 32, None),
+        ("uint8", 32, "any"),
+        ("int8", 64, None),
+        ("e2m1", 32, None),
+    ],
+)
+def test_experts_that_arrive_quantised(kind, block, zeros, tmp_path, check, load):
+    source, floats = quantized_layer(kind, block, zeros)
+    after, _ = apply(source, tmp_path, *CUDA, "--precision", "int4")
+    assert nodes_of(after, "QMoE")
+    check_experts(load(tmp_path), floats, check)
