@@ -11,6 +11,7 @@ import cuda_kit
 import numpy as np
 import onnx
 import pytest
+from cases.case import Case
 from cuda_kit import OnCuda, token_feeds
 from experts import DenseModel, nbits
 from support import ROOT, apply, make_decoder, nodes_of, run, unpadded
@@ -70,6 +71,14 @@ def is_right_padded(mask):
     return (np.diff(mask.astype(int)) <= 0).all()
 
 
+def check_real_tokens(expected, actual, mask, check):
+    for name, want in expected.items():
+        pair = (want, actual[name])
+        if mask is not None and want.ndim >= 3 and not name.endswith("_state"):
+            pair = [unpadded(array, mask) for array in pair]
+        check(*pair, FLOAT16, name)
+
+
 def in_float32(folder):
     """The result in `folder`, with the weights that it has, as standard operators for the CPU."""
     apply(folder / "out.onnx", folder / "standard", "--onnx_standard")
@@ -93,12 +102,7 @@ def test_an_export_agrees_with_the_cpu(export, precision, tmp_path, check, load)
             run(export / "model.onnx", feeds)
         except Exception:  # Some exports take no padded batch themselves.
             continue
-        actual = model.run(feeds)
-        for name, want in run(reference, feeds).items():
-            pair = (want, actual[name])
-            if mask is not None and want.ndim >= 3 and not name.endswith("_state"):
-                pair = [unpadded(array, mask) for array in pair]
-            check(*pair, FLOAT16, f"{path.stem}: {name}")
+        check_real_tokens(run(reference, feeds), model.run(feeds), mask, check)
         compared += 1
     assert compared
 
@@ -114,6 +118,51 @@ def logits_on_cpu(path, tokens):
 
 def some_tokens(batch):
     return np.random.default_rng(0).integers(256, size=(batch, 48))
+
+
+def has_only_caches(export):
+    """Of keys and values, as opposed to none, or to a recurrent layer's states."""
+    inputs = onnx.load(export / "model.onnx", load_external_data=False).graph.input
+    kinds = {value.name.rpartition(".")[2] for value in inputs if value.name.startswith("past")}
+    return kinds == {"key", "value"}
+
+
+@pytest.mark.parametrize(
+    "export", list(filter(has_only_caches, EXPORTS)), ids=lambda path: path.name
+)
+def test_an_export_decodes_as_in_genai(export, tmp_path, check, load):
+    result, _ = apply(export / "model.onnx", tmp_path, *CUDA, "--precision", "fp16")
+    tokens = some_tokens(1)[:, :30] % 64
+    readers = {
+        node.op_type
+        for node in result.graph.node
+        if any("past_key_values" in name for name in node.input)
+    }
+    got = load(tmp_path).decode(tokens, 24, shares_buffer=readers == {"GroupQueryAttention"})
+    want = logits_on_cpu(export / "model.onnx", tokens)
+    for part in (np.s_[:, :24], np.s_[:, 24:]):
+        check(want[part], got[part], FLOAT16)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sinks_right_padded",
+        "borrowed_cache_right_padded",
+        "norms_behind_transposes",
+        "tables_built",
+    ],
+)
+def test_forms_of_attention(name, tmp_path, check, load):
+    case = Case(ROOT / "tests/cases/AttentionToGroupQueryAttention" / f"{name}.onnxtxt")
+    before = case.model()
+    after, _ = apply(before, tmp_path, *CUDA, "--precision", "fp16")
+    assert nodes_of(after, "GroupQueryAttention")
+    model = load(tmp_path)
+    trials = [feeds for feeds in case.feed_sets(before) if is_right_padded(feeds["attention_mask"])]
+    assert trials
+    for feeds in trials:
+        check_real_tokens(run(before, feeds), model.run(feeds), feeds["attention_mask"], check)
 
 
 @pytest.mark.parametrize("shares_buffer", [False, True])
