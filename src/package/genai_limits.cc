@@ -23,7 +23,7 @@ std::set<std::string> layers_of(const std::vector<DecoderPort>& ports) {
 
 // Only sizes that are numbers can be seen to differ.
 bool have_one_shape(const DecoderPort& a, const DecoderPort& b) {
-  if (a.type.dtype != b.type.dtype || a.rank() != b.rank()) return false;
+  if (a.rank() != b.rank()) return false;
   for (int axis = 0; axis < static_cast<int>(a.rank()); ++axis)
     if (a.size(axis) && b.size(axis) && a.size(axis) != b.size(axis)) return false;
   return true;
@@ -58,6 +58,18 @@ Obstacle unlike_keys_and_values(const DecoderPorts& ports) {
   return std::nullopt;
 }
 
+Obstacle unlike_cache_types(const DecoderPorts& ports) {
+  const auto& keys = ports.input(role::kKeys);
+  for (const DecoderPorts::ByRole* side : {&ports.inputs, &ports.outputs})
+    for (const auto& [role, caches] : *side)
+      if (!keys.empty() && (role.ends_with("key_names") || role.ends_with("value_names")))
+        for (const DecoderPort& cache : caches)
+          if (cache.type.dtype != keys.front().type.dtype)
+            return text("it gives all caches one type, but {} and {}", with_type(keys.front()),
+                        with_type(cache));
+  return std::nullopt;
+}
+
 Obstacle unlike_states(const DecoderPorts& ports) {
   const auto& recurrences = ports.input(role::kRecurrences);
   if (!recurrences.empty() && layers_of(recurrences) != layers_of(ports.input(role::kConvolutions)))
@@ -84,8 +96,8 @@ Obstacle mixed_layers(const DecoderPorts& ports) {
 
 std::vector<std::string> genai_obstacles(const DecoderPorts& ports) {
   std::vector<std::string> found;
-  for (const auto check :
-       {unfed_input, fixed_prompt, unlike_keys_and_values, unlike_states, mixed_layers})
+  for (const auto check : {unfed_input, fixed_prompt, unlike_keys_and_values, unlike_cache_types,
+                           unlike_states, mixed_layers})
     if (Obstacle obstacle = check(ports)) found.push_back(std::move(*obstacle));
   return found;
 }

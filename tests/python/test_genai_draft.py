@@ -154,6 +154,7 @@ def test_the_types_that_change_how_genai_calls_a_model(tmp_path):
     [
         (interface(attention(0, values="float[B,2,P,8]")), '.0.value" is float[B,2,P,8]'),
         (interface(attention(0, "float[B,2,16]", "float[B,2,16]")), "[batch, heads, tokens"),
+        (interface(attention(0, values="float16[B,2,P,16]")), "gives all caches one type"),
         (interface({"0.key": CACHE}), "a cache of values for each one of keys"),
         (interface({"0.recurrent_state": CACHE}), "only together with a convolution's"),
         (interface({"0.conv_state": "float[B,8,3]", **attention(0)}), "layer 0 has both"),
