@@ -23,6 +23,11 @@ from onnx_graft._errors import Error, VerificationFailed, VerificationNotRun
 
 # An export of up to so many bytes is compared whole if its excerpt gives no agreement.
 SMALL = 1536 << 20
+# Unfused, each token would get its own copy of the experts that it chooses.
+FUSING_EXPERTS = (
+    *("SequenceToSplit", "RemoveNoOps", "FoldConstants", "SimplifyShapes") * 2,
+    *("EliminateCommonSubexpressions", "FuseExperts", "RemoveDeadCode"),
+)
 
 
 @dataclass
@@ -74,7 +79,8 @@ def _compare(export: Export, checkpoint: Checkpoint, omissions: Omissions, scope
     gc.collect()
     with tempfile.TemporaryDirectory(dir=checkpoint.scratch) as scratch:
         package = Path(scratch, "bound")
-        apply(export.save(Path(scratch), checkpoint.name), package)
+        surgeons = FUSING_EXPERTS if _has_stacked_experts(export) else ()
+        apply(export.save(Path(scratch), checkpoint.name), package, surgeons=surgeons)
         errors: dict[Trial, float] = {}
         for name in dict.fromkeys(trial.component for trial in trials):
             player = Player(package / export.file_of(name))
@@ -87,6 +93,15 @@ def _compare(export: Export, checkpoint: Checkpoint, omissions: Omissions, scope
     subjects = ", ".join(dict.fromkeys(trial.what for trial in trials if trial in errors))
     summary = f"agrees with transformers to {max(errors.values()):.1g} on {subjects}{scope}"
     return Agreement(summary, not_compared)
+
+
+def _has_stacked_experts(export: Export) -> bool:
+    return any(
+        len(value.shape) == 3 and node.op_type != "Conv" and 1 not in list(value.shape)
+        for part in export.components.values()
+        for value in part.values_of_weights()
+        for node in value.consumers()
+    )
 
 
 def _float_bytes(checkpoint: Checkpoint, omissions: Omissions) -> int:

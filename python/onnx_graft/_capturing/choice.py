@@ -59,6 +59,8 @@ def _export(name: str, checkpoint: Checkpoint, dtype: str, warnings: list[str]) 
         exporter = importlib.import_module(f"onnx_graft._capturing.{name}_exporter")
         export: Export = exporter.export(checkpoint, dtype)
     repack(export)
+    for component in export.components.values():
+        component.store_transposed()
     export.warnings = list(dict.fromkeys([*warnings, *export.warnings]))
     return export
 

@@ -41,6 +41,17 @@ class Component:
     def values_of_weights(self) -> list[Any]:
         return [value for value in self.model.graph.inputs if value.name in self.weights]
 
+    def store_transposed(self) -> None:
+        """A weight that is only ever read through one Transpose is stored as that gives it."""
+        for value in self.values_of_weights():
+            [node, *others] = value.consumers()
+            if others or node.op_type != "Transpose" or node.outputs[0].is_graph_output():
+                continue
+            order = node.attributes.get_ints("perm") or range(len(value.shape))[::-1]
+            step = steps.transpose(self.weights[value.name], order)
+            node.outputs[0].replace_all_uses_with(self.add_weight(f"{value.name}_t", step))
+        self.drop_what_is_unused()
+
     def drop_what_is_unused(self) -> None:
         ir.passes.common.RemoveUnusedNodesPass()(self.model)
         for value in self.values_of_weights():

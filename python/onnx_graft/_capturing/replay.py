@@ -1,6 +1,8 @@
 """Plays trials on an export, on the runtime and by the measure that `graft verify` uses."""
 
+import os
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from onnx_graft._verification.runtime import CPU, RefusedError, Runtime
 
 # torch and ONNX Runtime sum in different orders. A right export stays about 30 times closer.
 TOLERANCE = 1e-3
+# Or the kernel for 8-bit experts rounds its inputs too.
+UNROUNDED = {"ORT_QMOE_CPU_QNBIT_GEMM": "0"}
 PAST, PRESENT = "past_key_values", "present"
 
 
@@ -27,8 +31,9 @@ class Player:
     def error_on(self, trial: Trial) -> float:
         """Raises `VerificationFailed` if it is too large."""
         try:
-            self._runtime = self._runtime or Runtime(self._model, CPU, is_frugal=True)
-            self._outputs = self._runtime.run(self._feeds(trial))
+            with mock.patch.dict(os.environ, UNROUNDED):
+                self._runtime = self._runtime or Runtime(self._model, CPU, is_frugal=True)
+                self._outputs = self._runtime.run(self._feeds(trial))
         except RefusedError as refusal:
             is_ours = refusal.lacks_kernel or refusal.lacks_memory
             kind = VerificationNotRun if is_ours else VerificationFailed
