@@ -26,14 +26,16 @@ def _take_out_norm(node: onnx.NodeProto, side: int) -> Iterable[onnx.NodeProto]:
     count, own_epsilon = SIDES[side]
     merged, gamma = node.input[side], node.input[FIRST_NORM_SLOT + side]
     epsilon = attribute(node, own_epsilon, attribute(node, "qk_norm_epsilon", DEFAULT_EPSILON))
-    parts = ("leading", "size", "split", "heads", "normalized", "shape", "merged")
-    leading, size, split, heads, normalized, shape, result = (
+    parts = ("leading", "sizes", "one", "size", "split", "heads", "normalized", "shape", "merged")
+    leading, sizes, one, size, split, heads, normalized, shape, result = (
         f"{node.output[0]}/norm {side}/{part}" for part in parts
     )
     node.input[side], node.input[FIRST_NORM_SLOT + side] = result, ""
     return (
         make_node("Constant", [], [leading], value_ints=[0, 0, attribute(node, count, 0)]),
-        make_node("Shape", [gamma], [size]),
+        make_node("Shape", [gamma], [sizes]),
+        make_node("Constant", [], [one], value_ints=[1]),
+        make_node("Reshape", [sizes, one], [size]),  # The kernel refuses weights of another rank.
         make_node("Concat", [leading, size], [split], axis=0),
         make_node("Reshape", [merged, split], [heads]),
         make_node("SimplifiedLayerNormalization", [heads, gamma], [normalized], epsilon=epsilon),
