@@ -28,9 +28,6 @@ class Slot:
     part: str
     # Without the batch. None stands for the number of tokens.
     sizes: tuple[int | None, ...]
-    # GenAI holds only keys and values of one shape. Where they differ in width, the two are
-    # joined and cut in the middle, and this is the width of the keys.
-    key_width: int | None = None
 
     @property
     def input(self) -> str:
@@ -47,21 +44,21 @@ class Slot:
 class _Growing(cache_utils.DynamicLayer):
     """Keeps every token, even under a window. The mask hides those that are too old."""
 
-    def __init__(self, key: torch.Tensor, value: torch.Tensor, key_width: int | None) -> None:
+    def __init__(self, key: torch.Tensor, value: torch.Tensor) -> None:
         super().__init__()
-        self._is_recut = key_width is not None
-        if key_width is not None:
-            key, value = _recut(key, value, key_width)
         self.keys, self.values, self.is_initialized = key, value, True
 
     def get_seq_length(self) -> int:
         return self.keys.shape[-2]
 
+    def update(self, key: torch.Tensor, value: torch.Tensor, *_: Any, **__: Any) -> Any:
+        if key.shape[-1] == self.keys.shape[-1]:
+            return super().update(key, value)
+        whole_key, whole_value = super().update(*_recut(key, value, self.keys.shape[-1]))
+        return _recut(whole_key, whole_value, key.shape[-1])
+
     def part(self, name: str) -> Any:
-        key, value = self.keys, self.values
-        if self._is_recut:
-            key, value = _recut(key, value, (key.shape[-1] + value.shape[-1]) // 2)
-        return key if name == "key" else value
+        return self.keys if name == "key" else self.values
 
 
 def _recut(key: torch.Tensor, value: torch.Tensor, at: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -104,9 +101,10 @@ def slots_of(cache: Any) -> list[Slot]:
 
 
 def _slots_for_attention(layer: int, keys: torch.Size, values: torch.Size) -> list[Slot]:
+    """GenAI holds only keys and values of one shape. So each slot gets half of the two, joined."""
     half, is_odd = divmod(keys[3] + values[3], 2)
-    if keys[1] == values[1] and keys[3] != values[3] and not is_odd:
-        return [Slot(layer, part, (keys[1], None, half), keys[3]) for part in ("key", "value")]
+    if keys[1] == values[1] and not is_odd:
+        return [Slot(layer, part, (keys[1], None, half)) for part in ("key", "value")]
     shapes = {"key": keys, "value": values}
     return [Slot(layer, part, (shape[1], None, shape[3])) for part, shape in shapes.items()]
 
@@ -122,14 +120,11 @@ class TracedCache(cache_utils.DynamicCache):
             for slot, tensor in given.items()
             if slot.layer in recurrent and slot.part in RECURRENT_PARTS
         }
+        layers: dict[int, dict[str, torch.Tensor]] = {}
         for slot in given.keys() - self.carried.keys():
-            if slot.part == "conv_state":
-                self.layers[slot.layer] = _Convolved(given[slot])
-            elif slot.part == "key":
-                value = next(
-                    x for at, x in given.items() if (at.layer, at.part) == (slot.layer, "value")
-                )
-                self.layers[slot.layer] = _Growing(given[slot], value, slot.key_width)
+            layers.setdefault(slot.layer, {})[slot.part] = given[slot]
+        for index, parts in layers.items():
+            self.layers[index] = _Growing(**parts) if "key" in parts else _Convolved(**parts)
 
     def tensor_in(self, slot: Slot) -> Any:
         if slot in self.carried:

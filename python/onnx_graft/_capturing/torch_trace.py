@@ -10,12 +10,14 @@ import sympy
 import torch
 from torch._subclasses import FakeTensor
 
+from onnx_graft._capturing.thresholds import context_of
 from onnx_graft._errors import Error
 
 # The first that has operators for attention, rotations and RMS norms.
 OPSET = 23
-# A trace has to hold for inputs that are so many times as large as its examples.
-OTHER_SIZES = 37
+# A trace has to hold up to the model's context, or up to so many tokens if it names none.
+USUAL_CONTEXT = 4096
+MORE_OF_OTHER_SIZES = 37
 # It would name each operator of torchvision that is not installed.
 logging.getLogger("torch.onnx._internal.exporter._registration").setLevel(logging.ERROR)
 
@@ -87,7 +89,9 @@ def trace(model: torch.nn.Module, part: Part) -> Any:
             dynamic_shapes=([dict.fromkeys(each.axes, is_open) for each in inputs],),
             strict=False,
         )
-    _require_any_size(program)
+    context = context_of(model.config.get_text_config(decoder=True)) or USUAL_CONTEXT
+    lengths = [x.example.shape[at] for x in inputs for at, name in x.axes.items() if "len" in name]
+    _require_any_size(program, context // max(lengths) if lengths else MORE_OF_OTHER_SIZES)
     exported = torch.onnx.export(
         _without_complex_axes(program),
         input_names=list(part.inputs),
@@ -108,7 +112,7 @@ def trace(model: torch.nn.Module, part: Part) -> Any:
     return exported.model
 
 
-def _require_any_size(program: Any) -> None:
+def _require_any_size(program: Any, most_times: int) -> None:
     """Where Python branches on a size, torch notes the condition, and the ONNX graph drops it."""
     sizes = [
         size
@@ -121,10 +125,11 @@ def _require_any_size(program: Any) -> None:
     known = sizes[0].node.shape_env
     # Sizes that are in proportion to the examples' keep the sums that the inputs have to obey.
     examples = known.backed_var_to_val
-    larger = {symbol: size * OTHER_SIZES for symbol, size in examples.items()}
-    for guard in known.guards:
-        if guard.expr.xreplace(larger) is sympy.false:
-            raise Error(f"the trace holds only for some sizes, where {guard.expr}")
+    for times in (min(3, most_times), most_times):
+        larger = {symbol: size * times for symbol, size in examples.items()}
+        for guard in known.guards:
+            if guard.expr.xreplace(larger) is sympy.false:
+                raise Error(f"the trace holds only for some sizes, where {guard.expr}")
 
 
 def _without_complex_axes(program: Any) -> Any:
