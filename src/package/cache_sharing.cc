@@ -13,6 +13,18 @@ bool is_only_returned(const Value* present) {
          present->uses().front().node == &present->graph().sink();
 }
 
+// Another layer may take it for its past, if that one gives no cache of its own. The kernel goes
+// by the lengths that it is given, and not by the size of the buffer.
+bool is_only_returned_or_borrowed(const Value* present, uint32_t past_slot) {
+  const auto borrows = [&](const Use& use) {
+    const Node& node = *use.node;
+    return node.is(gqa::kOp) && use.slot == past_slot && &node.graph() == &present->graph() &&
+           !node.output_is_used(1) && !node.output_is_used(2);
+  };
+  return present && present->is_output() &&
+         std::ranges::count_if(present->uses(), borrows) + 1 == std::ssize(present->uses());
+}
+
 }  // namespace
 
 Cache kind_of_cache(const Value& past) {
@@ -28,8 +40,8 @@ Cache kind_of_cache(const Value& past) {
   if (!node->is(gqa::kOp) || (slot != gqa::kPastKey && slot != gqa::kPastValue) ||
       &node->graph() != &past.graph())
     return Cache::growing;
-  return is_only_returned(node->output(slot - gqa::kPastKey + 1)) ? Cache::shareable
-                                                                  : Cache::growing;
+  const Value* present = node->output(slot - gqa::kPastKey + 1);
+  return is_only_returned_or_borrowed(present, slot) ? Cache::shareable : Cache::growing;
 }
 
 Cache kind_of_state(const Value& past) {

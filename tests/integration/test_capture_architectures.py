@@ -21,6 +21,19 @@ OTHERS = {
     # As in the real model, the two halves of the cache differ in width.
     "wide_latent": ("deepseek_v3", ARCHITECTURES["deepseek_v3"][1] | {"kv_lora_rank": 48}),
     "complex_rotation": ("deepseek_v2", ARCHITECTURES["deepseek_v3"][1] | {"n_group": 1}),
+    "borrowed_caches": (
+        "gemma4_text",
+        {
+            "num_hidden_layers": 4,
+            "sliding_window": 8,
+            "layer_types": ["sliding_attention", "full_attention"] * 2,
+            "num_kv_shared_layers": 2,
+            "head_dim": 16,
+            "global_head_dim": 16,
+            "vocab_size_per_layer_input": 320,
+            "hidden_size_per_layer_input": 16,
+        },
+    ),
     "alibi": ("bloom", {}),
     "glm4_moe": ("glm4_moe", EXPERTS | {"n_routed_experts": 4, "head_dim": 16}),
     "state_space": (

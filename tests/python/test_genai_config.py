@@ -5,7 +5,7 @@ import json
 import onnx
 import pytest
 from packaging_kit import composite_package, decoder, flat_package, genai_config
-from support import graft
+from support import graft, nodes_of
 
 GQA = "AttentionToGroupQueryAttention"
 
@@ -121,6 +121,20 @@ def test_one_cache_that_is_not_shareable_stops_sharing_and_capture(tmp_path, mak
     config = with_providers([{"cuda": {"enable_cuda_graph": "1"}}], shares=True)
     result = follow(tmp_path, "--surgeons", GQA, model=make(), config=config)
     assert result == with_providers([{"cuda": {"enable_cuda_graph": "0"}}])
+
+
+@pytest.mark.parametrize("continues_it", [False, True])
+def test_a_layer_may_borrow_a_shared_cache(tmp_path, continues_it):
+    follow(tmp_path / "fused", "--surgeons", GQA)
+    model = onnx.load(tmp_path / "fused/out/model.onnx")
+    lender = nodes_of(model, "GroupQueryAttention")[-1]
+    borrower = model.graph.node.add()
+    borrower.CopyFrom(lender)
+    borrower.name, borrower.input[3:5] = "borrower", lender.output[1:3]
+    borrower.output[:] = ["borrowed", "longer_key", "longer_value"][: 1 + 2 * continues_it]
+    for name in borrower.output:
+        model.graph.output.append(onnx.helper.make_tensor_value_info(name, 1, None))
+    assert shares(follow(tmp_path, "--execution_provider", "cpu", model=model)) != continues_it
 
 
 def test_lowering_stops_sharing(tmp_path):
