@@ -57,7 +57,7 @@ def replace_by_scan(model: Any, mixer: torch.nn.Module, slots: Sequence[Slot], b
         is_real = cache.mask[:, -tokens.shape[1] :].bool()
         *states, result = scan(str(layer), states, [tokens, is_real], like=tokens)
         cache.carried.update(zip(slots, states, strict=True))
-        return result
+        return result.reshape(tokens.shape)  # What a Scan gives has sizes of its own.
 
     mixer.forward = forward
     return Part(inputs, [*(f"new_{slot.part}" for slot in slots), "result"], step)

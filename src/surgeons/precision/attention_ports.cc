@@ -33,6 +33,7 @@ class PortFinder {
       if (step.is("Softmax") && step.reads.size() == 1 && step.results.size() == 1)
         add_spelled(step);
     }
+    if (!ports_.attentions.empty()) add_returned_caches();
     // Keys that are read as they come are a cache only beside others: those of an encoder.
     if (!ports_.caches.empty()) ports_.caches.insert(unjoined_.begin(), unjoined_.end());
     held_.insert(ports_.caches.begin(), ports_.caches.end());
@@ -82,6 +83,16 @@ class PortFinder {
       trace(product->reads[1].source, Role::whole);
     }
     add_masks(scores);
+  }
+
+  // A latent cache reaches the attention only through a projection.
+  void add_returned_caches() {
+    for (const Read& output : flow_.outputs()) {
+      const Step* writer = flow_.writer_of(output.source);
+      if (!writer || !writer->is("Concat") || !appends(*writer)) continue;
+      const Value* past = writer->reads[0].source;
+      if (is_model_input(past) && rank_of(past) == 4) ports_.caches.insert({past, output.source});
+    }
   }
 
   static bool is_product(const Step& step) {
