@@ -24,22 +24,9 @@ CORPUS = os.environ.get("GRAFT_CORPUS")
 EXPORTS = sorted(path.parent for path in Path(CORPUS).glob("*/model.onnx")) if CORPUS else []
 # Relative to an output's norm. bfloat16 has three bits fewer than float16, and FP8 has four in all.
 FLOAT16, BFLOAT16, FP8 = 1e-2, 8e-2, 1 / 16
-# What ONNX Runtime leaves on the CPU by choice, where it computes sizes, or for want of an int64 or
-# boolean kernel. No such node of these models works on activations.
-BOOKKEEPING = {
-    "Add",
-    "Sub",
-    "Mul",
-    "Div",
-    "Min",
-    "Max",
-    "Equal",
-    "Where",
-    "Cast",
-    "Range",
-    "Gather",
-}
-BOOKKEEPING |= {"Concat", "Slice", "Squeeze", "Unsqueeze", "Reshape", "Expand", "Shape"}
+# ONNX Runtime keeps the arithmetic on sizes on the CPU by choice. It is made of these.
+BOOKKEEPING = {"Add", "Sub", "Mul", "Div", "Min", "Max", "Equal", "Where", "Cast", "Range"}
+BOOKKEEPING |= {"Concat", "Slice", "Squeeze", "Unsqueeze", "Reshape", "Expand", "Shape", "Gather"}
 TOKEN_COUNTS = (1, 3, 40)  # The kernels have paths of their own for a few tokens.
 SMOLLM2 = "--layers 30 --hidden 576 --heads 9 --kv-heads 3 --ffn 1536 --vocab 49152 --tie"
 
