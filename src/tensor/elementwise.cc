@@ -7,6 +7,7 @@
 #include "graft/recipes.h"
 #include "tensor/cast_kernel.h"
 #include "tensor/kernels.h"
+#include "tensor/pass.h"
 #include "tensor/scan.h"
 
 namespace graft::recipes {
@@ -43,10 +44,10 @@ Tensor cast(const Tensor& source, DType to, CastOptions options) {
     Kernels().cast(from, blocks.sources[0], to, blocks.results[0],
                    static_cast<size_t>(blocks.count * block), options);
   };
-  return results_of({text("cast {} {}", options.saturate, static_cast<int>(options.round_mode)),
-                     {{source, block}},
-                     {{to, source.shape(), block}},
-                     compute})[0];
+  return result_of_cast({text("cast {} {}", options.saturate, static_cast<int>(options.round_mode)),
+                         {{source, block}},
+                         {{to, source.shape(), block}},
+                         compute});
 }
 
 bool cast_is_defined(const Tensor& source, DType to) {

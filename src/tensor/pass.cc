@@ -78,6 +78,13 @@ const PassResult* as_whole_result(const Storage& storage, uint64_t size) {
   return result && result->pass().outputs[result->index()].size == size ? result : nullptr;
 }
 
+Tensor result_of_cast(recipes::Pass pass) {
+  const recipes::Pass::Result wanted = pass.results.at(0);
+  const auto checked = std::make_shared<CheckedPass>(std::move(pass));
+  checked->is_cast = true;
+  return {wanted.dtype, wanted.shape, std::make_shared<PassResult>(checked, 0)};
+}
+
 std::vector<Tensor> recipes::results_of(Pass pass) {
   const std::vector<Pass::Result> wanted = pass.results;
   const auto checked = std::make_shared<const CheckedPass>(std::move(pass));

@@ -26,6 +26,8 @@ struct CheckedPass {
   std::vector<Operand> outputs;
   uint64_t blocks = 0;
   bool has_short_block = false;
+  /// It has one source and one result, and treats a block alike wherever that lies.
+  bool is_cast = false;
   std::function<void(const recipes::Pass::Blocks&)> compute;
 };
 
@@ -49,6 +51,9 @@ class PassResult final : public Recipe {
   mutable std::once_flag joined_;
   mutable std::unique_ptr<JointPass> joint_;
 };
+
+/// The result of a pass that `is_cast`.
+Tensor result_of_cast(recipes::Pass pass);
 
 /// Null unless the first `size` bytes of `storage` are all of a result of a pass.
 const PassResult* as_whole_result(const Storage& storage, uint64_t size);

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "graft/format.h"
-#include "tensor/recipe.h"
+#include "tensor/pass.h"
 #include "tensor/transpose_kernel.h"
 
 namespace graft {
@@ -161,6 +161,23 @@ class Transposed final : public Recipe {
   uint64_t matrix_bytes_;
 };
 
+// Null unless this transpose undoes an earlier one, with nothing but casts between the two.
+std::shared_ptr<const Storage> turned_back(const Storage& source, uint64_t rows, uint64_t columns,
+                                           uint64_t cell) {
+  if (const auto* turned = dynamic_cast<const Transposed*>(&source))
+    return turned->is_undone_by(rows, columns, cell) ? turned->sources().front() : nullptr;
+  const auto* result = dynamic_cast<const PassResult*>(&source);
+  if (!result || !result->pass().is_cast) return nullptr;
+  const CheckedPass::Operand in = result->pass().inputs[0], out = result->pass().outputs[0];
+  if (cell % out.block != 0 || out.size % (rows * columns * cell) != 0) return nullptr;
+  auto unturned = turned_back(*result->sources()[0], rows, columns, cell / out.block * in.block);
+  if (!unturned) return nullptr;
+  const auto cast = std::make_shared<CheckedPass>(result->pass());
+  cast->sources = {std::move(unturned)};
+  cast->identity = identity_of(cast->operation, cast->sources);
+  return std::make_shared<PassResult>(cast, 0);
+}
+
 }  // namespace
 
 std::shared_ptr<const Storage> transposed_storage(std::shared_ptr<const Storage> source,
@@ -168,9 +185,7 @@ std::shared_ptr<const Storage> transposed_storage(std::shared_ptr<const Storage>
                                                   uint64_t cell_bytes) {
   if (rows <= 1 || columns <= 1 || cell_bytes == 0) return source;
   // A weight that was turned for a MatMul is turned back for a kernel that wants rows.
-  if (const auto* turned = dynamic_cast<const Transposed*>(source.get());
-      turned && turned->is_undone_by(rows, columns, cell_bytes))
-    return turned->sources().front();
+  if (auto original = turned_back(*source, rows, columns, cell_bytes)) return original;
   return std::make_shared<Transposed>(std::move(source), rows, columns, cell_bytes);
 }
 

@@ -111,6 +111,20 @@ TEST(Recipes, TransposingBackGivesTheSource) {
   expect_transposes(turned.reshaped({4, 3, 2}), {1, 0, 2});
 }
 
+TEST(Recipes, ACastDoesNotKeepTransposesFromCancelling) {
+  std::vector<double> numbers(24);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const Tensor source = Tensor::from_reals(DType::bfloat16, {2, 3, 4}, numbers);
+  for (const Ints& order : {Ints{0, 2, 1}, Ints{1, 0, 2}}) {
+    const Tensor turned = source.transposed(order), wide = recipes::cast(turned, DType::float32);
+    EXPECT_EQ(wide.transposed(order).reals(), numbers);
+    EXPECT_EQ(wide.transposed(order).storage()->depth(), 1);
+    const Tensor part = turned.sliced(0, 0, 1);
+    EXPECT_EQ(recipes::cast(part, DType::float16).transposed(order).reals(),
+              part.transposed(order).reals());
+  }
+}
+
 TEST(Recipes, TransposeEveryCellSizeWithRaggedEdges) {
   for (const DType dtype :
        {DType::uint8, DType::float16, DType::float32, DType::int64, DType::complex128})
