@@ -61,10 +61,13 @@ class GraftSurgeries(Pass):  # type: ignore[misc]
     def _run_for_config(self, model: Any, config: Any, output_model_path: str) -> Any:
         output = Path(resolve_onnx_path(output_model_path, Path(model.model_path).name))
         shared = ["surgeries", "remove_duplicate_initializers", *get_external_data_config()]
+        surgeries = {"type": "GraphSurgeries", **{key: getattr(config, key) for key in shared}}
+        provider = self.accelerator_spec.execution_provider
+        accelerators = [{"execution_providers": [provider]}] if provider else []
         result = apply(
             model.model_path,
             output,
-            config={"type": "GraphSurgeries", **{key: getattr(config, key) for key in shared}},
+            config={"passes": {"graft": surgeries}, "target": {"accelerators": accelerators}},
             rules=config.rules,
             exact=config.exact,
             strict=config.strict,

@@ -7,9 +7,19 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_graft
 import pytest
 import support
-from support import ROOT, assert_same, run
+from support import ROOT, assert_same, nodes_of, run
+
+os.environ["CI"] = "1"  # Turns Olive's telemetry off.
+sys.path.insert(0, str(ROOT / "tests" / "python"))
+
+from experts import DenseModel, nbits
+from olive.hardware import AcceleratorSpec
+from olive.model import ONNXModelHandler
+from olive.passes.olive_pass import create_pass_from_dict
+from onnx_graft.olive import GraftSurgeries
 
 MODEL = """<ir_version: 10, opset_import: ["" : 21]>
 g (float[B,S,512] x, float[B,S,512] skip, float[512,4] w) => (float[B,S,4] y) <float k = {0.5}> {
@@ -24,8 +34,7 @@ FEEDS = {name: RANDOM.random(shape, "f4") / 64 for name, shape in SHAPES.items()
 
 
 def call(*command, cwd):
-    # CI=1 turns Olive's telemetry off.
-    return support.call(*command, cwd=cwd, env={**os.environ, "CI": "1"}).stdout
+    return support.call(*command, cwd=cwd).stdout
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +69,19 @@ def test_a_workflow_chains_graft_with_olives_own_pass(package_config, tmp_path, 
     assert operators == ["SkipLayerNormalization", "FusedMatMul"]
     assert result.with_name("model.onnx.data").exists() == external
     assert_same({"z": run(model, FEEDS)["y"]}, run(result, FEEDS))
+
+
+@pytest.mark.parametrize(("device", "provider"), [("cpu", "CPU"), ("gpu", "CUDA")])
+def test_the_accelerator_decides_the_layout_of_experts(tmp_path, device, provider):
+    source = tmp_path / "model.onnx"
+    onnx.save(DenseModel(nbits(32, False), np.float16).build(64, 192), source)
+    accelerator = AcceleratorSpec(device, f"{provider}ExecutionProvider")
+    config = {"surgeries": [{"surgeon": "FuseDenseMoEToQMoE"}]}
+    surgeries = create_pass_from_dict(GraftSurgeries, config, True, accelerator)
+    result = surgeries.run(ONNXModelHandler(str(source)), str(tmp_path / "out"))
+    named = onnx_graft.apply(source, surgeons=f"FuseDenseMoEToQMoE(layout={provider})")
+    [fused], [expected] = (nodes_of(x, "QMoE") for x in (result.load_model(), named.model))
+    assert fused.attribute == expected.attribute
 
 
 @pytest.mark.parametrize("order", [1, -1])
