@@ -13,7 +13,7 @@ from onnx_graft._verification.model import Array, Arrays, Model, dims_of
 from onnx_graft._verification.roles import dtype_of
 from onnx_graft._verification.runtime import CPU, RefusedError, Runtime
 
-# torch and ONNX Runtime sum in different orders. A right export stays about 30 times closer.
+# torch and ONNX Runtime sum in different orders. A right export stays 10 to 500 times closer.
 TOLERANCE = 1e-3
 # Or the kernel for 8-bit experts rounds its inputs too.
 UNROUNDED = {"ORT_QMOE_CPU_QNBIT_GEMM": "0"}
