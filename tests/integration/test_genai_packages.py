@@ -11,18 +11,9 @@ import torch
 import transformers
 from support import graft, run
 from test_checkpoints import SMOLLM2, exported
+from tiny_checkpoints import BASE
 
 CPU = ("--execution_provider", "cpu")
-SIZES = {
-    "vocab_size": 320,
-    "hidden_size": 64,
-    "intermediate_size": 128,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 256,
-    "initializer_range": 0.1,
-}
 FAMILIES = {
     "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
     "olmo2": {},
@@ -44,7 +35,7 @@ mobius.register_ep(dataclasses.replace(mobius.get_ep("onnx-standard"), name="wit
 def tiny_export(folder, family, provider="onnx-standard"):
     """Write the checkpoint and its export to one folder, and return its logits for TOKENS."""
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **{**SIZES, **FAMILIES[family]})
+    config = transformers.AutoConfig.for_model(family, **{**BASE, **FAMILIES[family]})
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
     model.save_pretrained(folder)
     package = mobius.build(str(folder), dtype="f32", execution_provider=provider)

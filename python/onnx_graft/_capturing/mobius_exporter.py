@@ -18,7 +18,6 @@ from onnx_graft._capturing.export import Component, Export
 from onnx_graft._capturing.recording import Recorded
 from onnx_graft._errors import Error
 
-DTYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 # Under a real provider's name Mobius would fuse or lower, and that is for graft to decide. Under
 # "onnx-standard" it would also spell out the operators that it backs with functions.
 UNTOUCHED = dataclasses.replace(
@@ -30,7 +29,7 @@ def export(checkpoint: Checkpoint, dtype: str) -> Export:
     mobius.register_ep(UNTOUCHED, overwrite=True)
     given: dict[int, Mapping[str, Any]] = {}
     build = _build_pipeline if checkpoint.is_pipeline else _build_model
-    package = build(checkpoint, DTYPES[dtype], given)
+    package = build(checkpoint, dtype, given)
     for name, model in package.items():
         model.graph.name = name  # In place of the path of the checkpoint.
         _widen_raw_masks(model.graph)

@@ -102,8 +102,7 @@ class Examiner:
     def _encoder(self, component: str, module: Any) -> Trial:
         inputs, [output, *_] = self._interface[component]
         if "input_ids" in inputs:
-            mask = (torch.arange(LENGTH) < torch.tensor([[LENGTH], [LENGTH // 2]])).long()
-            given = {"input_ids": self._tokens(2, LENGTH), "attention_mask": mask}
+            given = {"input_ids": self._tokens(2, LENGTH), "attention_mask": _padded_mask()}
         else:
             given = samples.signal_for(self._model, 1)
         feeds = _arrays(given)
@@ -171,8 +170,7 @@ class Examiner:
         short = max((size for size in windows if size + LENGTH <= LONGEST_PROMPT), default=0)
         yield from self._prompt_and_steps(min(short + LENGTH, context - 2))
 
-        mask = (torch.arange(LENGTH) < torch.tensor([[LENGTH], [LENGTH // 2]])).long()
-        yield self._decode("a padded batch", mask, LENGTH)
+        yield self._decode("a padded batch", _padded_mask(), LENGTH)
         if "position_ids" in self._interface[self._decoder][0]:
             for span in thresholds.spans_of(self._config):
                 positions = torch.linspace(0, span - 1, LENGTH).long()[None]
@@ -223,3 +221,7 @@ class Examiner:
 
 def _ones(length: int) -> torch.Tensor:
     return torch.ones(1, length, dtype=torch.long)
+
+
+def _padded_mask() -> torch.Tensor:
+    return (torch.arange(LENGTH) < torch.tensor([[LENGTH], [LENGTH // 2]])).long()
