@@ -8,8 +8,9 @@
 #include "graft/apply.h"
 #include "graft/node.h"
 #include "graft/options.h"
+#include "pipeline/stage.h"
 
-// Which surgeons each target and each flag stands for. The pipeline names surgeons nowhere else.
+// Which surgeons each target and each flag stands for. Only the profiles* files name them.
 namespace graft {
 
 /// A provider on a device, with the surgeons that suit it.
@@ -21,15 +22,6 @@ struct Target {
   std::string_view surgeons = {};
   /// Operators without a kernel. A target that has some is reached by lowering.
   std::vector<OpId> lacks = {};
-};
-
-/// A list of surgeons that a profile or a flag brings in, under the name that reports give it.
-struct Stage {
-  /// Empty for the target's own list.
-  std::string_view name;
-  std::string_view surgeons;
-  /// Each makes work for the others, so the list is repeated until none has any left.
-  bool repeats = false;
 };
 
 const std::vector<Target>& all_targets();

@@ -66,7 +66,8 @@ def test_only_the_profiles_name_surgeons():
         for path in sources("src/pipeline", "src/package", "src/olive", "src/report", "src/cli")
         if name_in_string.search(path.read_text())
     }
-    assert naming == {"src/pipeline/profiles.cc", "src/pipeline/profiles.h"}
+    assert naming
+    assert all(path.startswith("src/pipeline/profiles") for path in naming), naming
 
 
 def test_headers_leave_out_the_libraries_that_are_slow_to_compile():

@@ -1,0 +1,12 @@
+// The factories of this family's surgeons, in the order in which they are listed.
+GRAFT_SURGEON(sequence_to_split)
+GRAFT_SURGEON(remove_no_ops)
+GRAFT_SURGEON(fold_constants)
+GRAFT_SURGEON(simplify_shapes)
+GRAFT_SURGEON(size_tail_slices)
+GRAFT_SURGEON(eliminate_common_subexpressions)
+GRAFT_SURGEON(deduplicate_initializers)
+GRAFT_SURGEON(remove_dead_code)
+GRAFT_SURGEON(remove_memcpy)
+GRAFT_SURGEON(deduplicate_nodes)
+GRAFT_SURGEON(deduplicate_subgraph_initializers)

@@ -1,0 +1,13 @@
+// The factories of this family's surgeons, in the order in which they are listed.
+GRAFT_SURGEON(clip_to_min_max)
+GRAFT_SURGEON(rank4_rms_norm_to_rank3)
+GRAFT_SURGEON(decompose_onnx_rotary_embedding)
+GRAFT_SURGEON(tensor_scatter_to_scatter_nd)
+GRAFT_SURGEON(decompose_attention)
+GRAFT_SURGEON(static_empty_kv)
+GRAFT_SURGEON(simplified_layer_norm_to_l2_norm)
+GRAFT_SURGEON(decompose_quick_gelu)
+GRAFT_SURGEON(decompose_rotary_embedding)
+GRAFT_SURGEON(simplified_layer_norm_to_rms_norm)
+GRAFT_SURGEON(lower_runtime_operators)
+GRAFT_SURGEON(inline_model_local_functions)

@@ -1,0 +1,2 @@
+// The factories of this family's surgeons, in the order in which they are listed.
+GRAFT_SURGEON(quantize_weights)
