@@ -126,6 +126,8 @@ struct Report {
   std::vector<std::string> files_written;
   uint64_t bytes_written = 0;
   std::vector<std::string> warnings;
+  /// Where graft's method differs from that of a pass in the Olive recipe.
+  std::vector<std::string> differences = {};
 };
 
 /// The stored form of a report.
