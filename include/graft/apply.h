@@ -32,7 +32,7 @@ struct ApplyOptions {
   std::string device;
 
   /// The components of a package to work on, by name or path. By default a provider's profile goes
-  /// to the decoder, and surgeons go to all.
+  /// to the decoder, or to both halves of an encoder-decoder, and surgeons go to all.
   std::vector<std::string> components;
 
   /// Ends by lowering every model to standard ONNX operators. A provider's profile is skipped.
@@ -74,6 +74,9 @@ struct ApplyOptions {
   std::string max_size = {};
   /// Told of work that takes minutes: the share of that task which is done. It may throw to cancel.
   std::function<void(std::string_view task, double share)> task_progress = {};
+
+  /// The version of the standard operators that every model is to have. 0 leaves it as it is.
+  int64_t opset = 0;
 };
 
 /// Rewrites a model in memory. If it throws, the model may be partly rewritten.

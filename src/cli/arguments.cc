@@ -1,6 +1,7 @@
 #include "cli/arguments.h"
 
 #include <CLI/CLI.hpp>
+#include <charconv>
 
 #include "base/strings.h"
 #include "cli/python.h"
@@ -67,6 +68,15 @@ void Arguments::option(const std::string& names, std::string& target, const std:
   app_.add_option(names, target, help)->required(required);
 }
 
+void Arguments::option(const std::string& names, int64_t& target, const std::string& help) {
+  const auto read = [&target, names](const std::string& word) {
+    const char* end = word.data() + word.size();
+    if (std::from_chars(word.data(), end, target).ptr != end || target <= 0)
+      throw UsageError(text("{} takes a positive number, not {}", names, quote(word)));
+  };
+  app_.add_option_function<std::string>(names, read, help)->type_name("N");
+}
+
 void Arguments::option(const std::string& names, std::vector<std::string>& target,
                        const std::string& help) {
   app_.add_option(names, target, help)->allow_extra_args(false)->delimiter('\0')->take_all();
@@ -74,6 +84,12 @@ void Arguments::option(const std::string& names, std::vector<std::string>& targe
 
 void Arguments::hidden_option(const std::string& names, std::string& target) {
   app_.add_option(names, target)->group("");
+}
+
+void Arguments::withdraw(const std::string& name, const std::string& value) {
+  CLI::Option* option = app_.get_option(name);
+  if (!value.empty()) option->add_result(value)->run_callback();
+  app_.remove_option(option);
 }
 
 int dispatch(const std::vector<CommandEntry>& commands, const std::vector<std::string>& words) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -20,10 +21,14 @@ class Arguments {
   void flag(const std::string& names, bool& target, const std::string& help);
   void option(const std::string& names, std::string& target, const std::string& help,
               bool required = false);
+  /// A positive number.
+  void option(const std::string& names, int64_t& target, const std::string& help);
   /// May be given several times.
   void option(const std::string& names, std::vector<std::string>& target, const std::string& help);
   /// For graft's own use. The help leaves it out.
   void hidden_option(const std::string& names, std::string& target);
+  /// Takes a declared option off the command line. It keeps its default, or else gets `value`.
+  void withdraw(const std::string& name, const std::string& value = {});
 
  private:
   CLI::App& app_;
