@@ -46,6 +46,7 @@ int run(const CommandEntry& entry, const std::vector<std::string>& words) {
     throw UsageError(error.what(), text("see {} --help", app.get_name()));
   }
   refuse_extras(app);
+  command->words = words;
   return command->run();
 }
 

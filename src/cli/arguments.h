@@ -40,6 +40,9 @@ class Command {
   virtual void declare(Arguments& arguments) = 0;
   /// Returns the exit status.
   virtual int run() = 0;
+
+  /// The command line, from the command's name on. It is set before `run`.
+  std::vector<std::string> words;
 };
 
 struct CommandEntry {
