@@ -95,11 +95,30 @@ void Engine::resume(const Call& call, SurgeonReport& report) {
   options_ = &call.options;
   report_ = std::move(report);
   report_.declines.clear();
-  if (settings_.observer) settings_.observer->checkpoint();
-  if (!call.surgeon.rules.empty()) apply_everywhere(call.surgeon.rules);
-  if (call.surgeon.run) call.surgeon.run(*this);
+  apply(call.surgeon);
   modified_ = modified_ || report_.applied > 0;
   report = std::move(report_);
+}
+
+void Engine::apply(const Surgeon& surgeon) {
+  if (settings_.observer) settings_.observer->checkpoint();
+  if (!surgeon.rules.empty()) apply_everywhere(surgeon.rules);
+  if (surgeon.run) surgeon.run(*this);
+}
+
+void Engine::run_parts(const std::vector<Surgeon>& parts) {
+  pass_until_settled([&] {
+    const size_t before = report_.applied;
+    for (const Surgeon& part : parts) apply(part);
+    // Facts stay true across rewrites, but more may be known of what they leave.
+    if (report_.applied != before) forget_facts();
+  });
+}
+
+std::function<void(Rewriter&)> to_fixed_point(std::vector<Surgeon> parts) {
+  return [parts = std::move(parts)](Rewriter& rewriter) {
+    dynamic_cast<Engine&>(rewriter).run_parts(parts);
+  };
 }
 
 void Engine::pass_until_settled(const std::function<void()>& pass) {

@@ -37,6 +37,9 @@ class Engine final : public Rewriter {
   SurgeonReport run(const Surgeon& surgeon, const Options& options);
   /// Runs them in turn, and again until none has anything left to do, for a few rounds at most.
   std::vector<SurgeonReport> run_together(const std::vector<Call>& calls);
+  /// Runs these under the name and options of the surgeon that is running, until none has anything
+  /// left to do.
+  void run_parts(const std::vector<Surgeon>& parts);
   /// After the last surgeon. Returns their warnings.
   std::vector<std::string> finish();
 
@@ -79,6 +82,7 @@ class Engine final : public Rewriter {
 
   // The driver, in driver.cc.
   void resume(const Call& call, SurgeonReport& report);
+  void apply(const Surgeon& surgeon);
   void apply_everywhere(const std::vector<Rule>& rules);
   void pass_until_settled(const std::function<void()>& pass);
   void apply_rules(Node& start, const RuleIndex& rules);
@@ -107,6 +111,9 @@ class Engine final : public Rewriter {
   std::vector<std::string> warnings_;
   bool modified_ = false;
 };
+
+/// A `run` for a surgeon that is made of others. It has to have all of their options.
+std::function<void(Rewriter&)> to_fixed_point(std::vector<Surgeon> parts);
 
 /// The graphs that rewrites apply to. The body of a function that stands in for one of ONNX
 /// Runtime's operators is left out: it must not be fused into a call to itself.

@@ -1,4 +1,5 @@
 // The factories of this family's surgeons, in the order in which they are listed.
+GRAFT_SURGEON(simplify)
 GRAFT_SURGEON(sequence_to_split)
 GRAFT_SURGEON(remove_no_ops)
 GRAFT_SURGEON(fold_constants)

@@ -174,7 +174,7 @@ bool merge_reshapes(Rewriter& rewriter, const Node& node) {
   });
 }
 
-bool simplify(Rewriter& rewriter, const Node& node) {
+bool remove_no_op(Rewriter& rewriter, const Node& node) {
   if (!node.op().domain.empty() || !node.input(0) || !node.output() ||
       has_attribute_references(node) || cleanup::only_names_an_output(node))
     return false;
@@ -190,7 +190,7 @@ Surgeon remove_no_ops() {
   return {.name = "RemoveNoOps",
           .summary =
               "Removes the nodes that change nothing, and merges chains of Reshape or Transpose.",
-          .run = Surgeon::visiting({{{}, simplify}})};
+          .run = Surgeon::visiting({{{}, remove_no_op}})};
 }
 
 }  // namespace graft::surgeons
