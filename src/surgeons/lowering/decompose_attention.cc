@@ -1,11 +1,10 @@
 #include "surgeons/lowering/attention_builder.h"
 #include "surgeons/lowering/sizes.h"
 
-namespace graft::surgeons {
+namespace graft::lowering {
 namespace {
 
 using namespace build;
-using namespace lowering;
 
 enum Slot : uint8_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kRealKeys, kSlotCount };
 
@@ -77,7 +76,9 @@ Outcome prove_understood(Match& m) {
   return Outcome::ok();
 }
 
-Outcome decompose(Match& m, Edit& edit) {
+}  // namespace
+
+Outcome standard_attention(Match& m, Edit& edit) {
   const Node& node = m.root();
   GRAFT_TRY(prove_understood(m));
   Attention a{{}, node.input(kQuery), node.input(kKey), node.input(kValue)};
@@ -114,13 +115,15 @@ Outcome decompose(Match& m, Edit& edit) {
                           present_value, steps.scores[shown]});
 }
 
-}  // namespace
+}  // namespace graft::lowering
+
+namespace graft::surgeons {
 
 Surgeon decompose_attention() {
   return {.name = "DecomposeAttention",
           .summary = "Spells out the standard Attention in MatMul, Softmax and an additive mask.",
           .declines = {"malformed", "unproven"},
-          .run = lowering_each({{"Attention", decompose}})};
+          .run = lowering::lowering_each({{"Attention", lowering::standard_attention}})};
 }
 
 }  // namespace graft::surgeons

@@ -24,6 +24,9 @@ Outcome lower(Rewriter& rewriter, const Node& node, const Rewrite& rewrite);
 /// How to lower the node, if it is one of ONNX Runtime's operators that graft can express.
 const Lowering* find_runtime_lowering(const Node& node);
 
+Outcome standard_attention(Match& m, Edit& edit);
+Outcome standard_rotation(Match& m, Edit& edit);
+Outcome tensor_scatter(Match& m, Edit& edit);
 Outcome group_query_attention(Match& m, Edit& edit);
 Outcome multi_head_attention(Match& m, Edit& edit);
 Outcome packed_multi_head_attention(Match& m, Edit& edit);

@@ -26,20 +26,6 @@ Rotation rotation_of(const Node& node, const Value* cos, const Value* sin, const
           node.int_or("rotary_embedding_dim", 0) != 0};
 }
 
-Outcome standard_rotary_embedding(Match& m, Edit& edit) {
-  const Node& node = m.root();
-  GRAFT_TRY(m.prove_attributes_among(node, {"interleaved", "num_heads", "rotary_embedding_dim"}));
-  GRAFT_TRY(prove_inputs(m, {0, 1, 2}, 4));
-  size_t rank = 0;
-  int64_t heads = 0;
-  GRAFT_TRY(read_rank(m, node.input(0), {3, 4}, rank));
-  if (rank == 3) GRAFT_TRY(read_count(m, "num_heads", heads));
-  GRAFT_TRY(prove_tables_fit(m, edit, node.input(1), heads));
-  const Rotation rotation = rotation_of(node, node.input(1), node.input(2), node.input(3));
-  return replace_outputs(m, edit,
-                         {rotate(edit, node.input(0), heads, rotation, Vocabulary::primitives)});
-}
-
 // Without the attribute, a head is as wide as the tables say.
 Outcome read_runtime_heads(Match& m, Edit& edit, int64_t& heads) {
   const Node& node = m.root();
@@ -62,6 +48,20 @@ const Value* rotate_any_heads(Edit& edit, const Value* x, const Rotation& rotati
 }
 
 }  // namespace
+
+Outcome standard_rotation(Match& m, Edit& edit) {
+  const Node& node = m.root();
+  GRAFT_TRY(m.prove_attributes_among(node, {"interleaved", "num_heads", "rotary_embedding_dim"}));
+  GRAFT_TRY(prove_inputs(m, {0, 1, 2}, 4));
+  size_t rank = 0;
+  int64_t heads = 0;
+  GRAFT_TRY(read_rank(m, node.input(0), {3, 4}, rank));
+  if (rank == 3) GRAFT_TRY(read_count(m, "num_heads", heads));
+  GRAFT_TRY(prove_tables_fit(m, edit, node.input(1), heads));
+  const Rotation rotation = rotation_of(node, node.input(1), node.input(2), node.input(3));
+  return replace_outputs(m, edit,
+                         {rotate(edit, node.input(0), heads, rotation, Vocabulary::primitives)});
+}
 
 Rewrite runtime_rotary_embedding(Vocabulary vocabulary) {
   return [=](Match& m, Edit& edit) -> Outcome {
@@ -105,7 +105,7 @@ Surgeon decompose_onnx_rotary_embedding() {
   return {.name = "DecomposeOnnxRotaryEmbedding",
           .summary = "Spells out the standard RotaryEmbedding in slices and arithmetic.",
           .declines = {"malformed", "shape-mismatch", "unproven"},
-          .run = lowering_each({{"RotaryEmbedding", standard_rotary_embedding}})};
+          .run = lowering_each({{"RotaryEmbedding", standard_rotation}})};
 }
 
 Surgeon decompose_rotary_embedding() {

@@ -2,11 +2,10 @@
 #include "surgeons/lowering/lowering.h"
 #include "surgeons/lowering/sizes.h"
 
-namespace graft::surgeons {
+namespace graft::lowering {
 namespace {
 
 using namespace build;
-using namespace lowering;
 
 // A vector, laid along one of `rank` axes.
 const Value* along(Edit& edit, const Value* vector, int64_t axis, int64_t rank) {
@@ -32,7 +31,9 @@ const Value* coordinates(Edit& edit, const Value* update, int64_t axis, const Va
   return sum;
 }
 
-Outcome to_scatter_nd(Match& m, Edit& edit) {
+}  // namespace
+
+Outcome tensor_scatter(Match& m, Edit& edit) {
   const Node& node = m.root();
   GRAFT_TRY(m.prove_attributes_among(node, {"axis", "mode"}));
   GRAFT_TRY(prove_inputs(m, {0, 1}, 3));
@@ -68,13 +69,15 @@ Outcome to_scatter_nd(Match& m, Edit& edit) {
   return replace_outputs(m, edit, {single ? unsqueeze(edit, result, {0}) : result});
 }
 
-}  // namespace
+}  // namespace graft::lowering
+
+namespace graft::surgeons {
 
 Surgeon tensor_scatter_to_scatter_nd() {
   return {.name = "TensorScatterToScatterND",
           .summary = "Turns a TensorScatter into a ScatterND at computed coordinates.",
           .declines = {"malformed", "unproven"},
-          .run = lowering_each({{"TensorScatter", to_scatter_nd}})};
+          .run = lowering::lowering_each({{"TensorScatter", lowering::tensor_scatter}})};
 }
 
 }  // namespace graft::surgeons
