@@ -2,10 +2,11 @@
 
 import dataclasses
 import importlib.util
+import json
 import os
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,8 +44,8 @@ def capture(
         verify: Compare the whole export with transformers, and the package with the export.
         no_verify: Compare nothing.
         exporter: "mobius", "torch", or "auto" for the first of them that passes the comparison.
-        **options: Those of `apply`, such as `execution_provider`, or `feeds` to compare the
-            package with the export on inputs of your own.
+        **options: Those of `apply`, such as `execution_provider`, `config` for an Olive recipe,
+            or `feeds` to compare the package with the export on inputs of your own.
 
     Raises:
         UsageError: A name or an option is wrong.
@@ -58,23 +59,45 @@ def capture(
     request = Request(os.fspath(model), precision, provider, exporter, check, trust_remote_code)
     if request.quantizes:
         options["precision"] = precision
-    apply(unexported(request, Path(output)), output, verify=verify, **options)
-    with exported(request, Path(output)) as outcome:
-        result = apply(outcome.captured, output, verify=verify, **options)
+
+    def run(captured: Captured) -> "Result":
+        return apply(captured, output, verify=verify, **options)
+
+    request, outputs = checked(request, run)
+    with exported(request, outputs) as outcome:
+        result = run(outcome.captured)
     for warning in outcome.warnings:
         warnings.warn(warning, stacklevel=2)
-    return dataclasses.replace(result, _summary="\n".join([*outcome.lines, str(result)]))
+    summary = "\n".join([*outcome.lines, str(result)])
+    return dataclasses.replace(result, path=result.path and outputs[0].absolute(), _summary=summary)
 
 
-def unexported(request: Request, output: Path) -> Captured:
-    """Given this, `apply` only checks its options, so that a mistake costs no download."""
-    if output.exists() and not output.is_dir():
-        raise UsageError(f"{output}: the output of capture must be a folder")
-    return Captured(Path(), request.model)
+def checked(request: Request, run: Callable[[Captured], object]) -> tuple[Request, list[Path]]:
+    """Have `apply` check its options, so that a mistake costs no download.
+
+    Return the request with what a recipe adds to it, and the folders that will be written.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        run(Captured(Path(folder), request.model))
+        answer = json.loads(Path(folder, "request.json").read_bytes())
+    outputs = [Path(os.fsdecode(bytes(path))) for path in answer["outputs"]]
+    for output in outputs:
+        if output.exists() and not output.is_dir():
+            raise UsageError(f"{output}: the output of capture must be a folder")
+    if recipe := answer.get("recipe"):
+        if request.precision:
+            raise UsageError("the recipe decides the precision", "leave out --precision")
+        request = dataclasses.replace(
+            request,
+            precision=recipe["precision"],
+            file_name=recipe["file_name"] or request.file_name,
+            trust_remote_code=request.trust_remote_code or recipe["trust_remote_code"],
+        )
+    return request, outputs
 
 
 @contextmanager
-def exported(request: Request, output: Path) -> Iterator[Outcome]:
+def exported(request: Request, outputs: list[Path]) -> Iterator[Outcome]:
     """The export lasts as long as the context does."""
     if importlib.util.find_spec("mobius") is None:
         raise Error(
@@ -83,10 +106,11 @@ def exported(request: Request, output: Path) -> Iterator[Outcome]:
     from onnx_graft._capturing.checkpoint import Checkpoint
     from onnx_graft._capturing.choice import export_checkpoint
 
-    with tempfile.TemporaryDirectory(prefix=".graft-export-", dir=_near(output)) as scratch:
+    with tempfile.TemporaryDirectory(prefix=".graft-export-", dir=_near(outputs[0])) as scratch:
         checkpoint = Checkpoint(request.model, request.trust_remote_code, Path(scratch))
         outcome = export_checkpoint(request, checkpoint)
-        keep_export_clear_of(checkpoint.folder, outcome.captured.folder, output)
+        for output in outputs:
+            keep_export_clear_of(checkpoint.folder, outcome.captured.folder, output)
         yield outcome
 
 

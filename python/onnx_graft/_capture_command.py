@@ -1,6 +1,7 @@
 """The command line of `graft capture`."""
 
 import argparse
+import functools
 import logging
 import os
 import signal
@@ -10,7 +11,7 @@ import warnings
 from pathlib import Path
 from typing import NoReturn
 
-from onnx_graft._capture import exported, unexported
+from onnx_graft._capture import checked, exported
 from onnx_graft._capturing.guard import keep_reports_clear_of
 from onnx_graft._capturing.request import Check, Request
 from onnx_graft._command import native_command
@@ -19,6 +20,13 @@ from onnx_graft._source import Captured
 
 STATUSES = {UsageError: 2, VerificationFailed: 3, VerificationNotRun: 4}
 DEFAULT_LOG_LEVEL = 2
+
+
+class _ApplyFailedError(Exception):
+    """The native command has already said why."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
 
 
 class _Parser(argparse.ArgumentParser):
@@ -36,8 +44,8 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     )
     add = parser.add_argument
     add("-m", "--model_name_or_path", dest="model", required=True, help="a model id or a folder")
-    add("-o", "--output_path", "--output", dest="output", type=Path, default="onnx-model",
-        help="the package's folder (default: %(default)s)")  # fmt: skip
+    add("-o", "--output_path", "--output", dest="output", type=Path,
+        help="the package's folder (default: that of a recipe, or else onnx-model)")  # fmt: skip
     add("--precision", help="fp32, fp16, bf16, int4 or int8 (default: that of the checkpoint)")
     add("--execution_provider", help="run this provider's profile; see graft list")
     add("--exporter", default="auto",
@@ -81,9 +89,10 @@ def _set_up_logging(level: int, check: Check) -> None:
         logging.getLogger("mobius").setLevel(logging.ERROR)  # The check decides what matters.
 
 
-def _apply(command: list[str], captured: Captured) -> int:
+def _apply(command: list[str], captured: Captured) -> None:
     """The command prints its own summary and errors."""
-    command = [*command, f"--captured_from={captured.checkpoint}", str(captured.folder.absolute())]
+    command = [*command, f"--captured_from={captured.checkpoint}"]
+    command.append(f"--captured_package={captured.folder.absolute()}")
     if captured.bindings:
         command.append(f"--captured_bindings={captured.bindings}")
     with subprocess.Popen(command, env={"GRAFT_PYTHON": sys.executable, **os.environ}) as child:
@@ -93,10 +102,11 @@ def _apply(command: list[str], captured: Captured) -> int:
             child.terminate()  # Unlike a kill, this lets it remove its temporary files.
             child.wait()
             raise
-    return status if status >= 0 else 128 - status
+    if status:
+        raise _ApplyFailedError(status if status > 0 else 128 - status)
 
 
-def _run(argv: list[str]) -> int:
+def _run(argv: list[str]) -> None:
     given, flags = _parse(argv)
     check = Check.asked(given.verify, given.no_verify)
     request = Request(
@@ -107,23 +117,24 @@ def _run(argv: list[str]) -> int:
         check,
         given.trust_remote_code,
     )
-    command = [str(native_command()), "apply", f"--output={given.output}", *flags]
+    command = [str(native_command()), "apply", *flags]
+    command += [f"--output={given.output}"] * bool(given.output)
     command += ["--verify"] * given.verify
     command += [f"--precision={request.precision}"] * request.quantizes
     command += [f"--execution_provider={request.provider}"] * bool(request.provider)
     command += [f"--feeds={path}" for path in given.feeds]
     command += [f"--report={path}" for path in given.report]
     keep_reports_clear_of(Path(request.model), map(Path, given.report))
-    if status := _apply(command, unexported(request, given.output)):
-        return status
+    request, outputs = checked(request, functools.partial(_apply, command))
 
     _set_up_logging(given.log_level, check)
-    with exported(request, given.output) as outcome:
+    with exported(request, outputs) as outcome:
         print(*outcome.lines, sep="\n", flush=True)
-        status = _apply(command, outcome.captured)
-    for warning in outcome.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
-    return status
+        try:
+            _apply(command, outcome.captured)
+        finally:
+            for warning in outcome.warnings:
+                print(f"warning: {warning}", file=sys.stderr)
 
 
 def main(argv: list[str]) -> int:
@@ -133,7 +144,10 @@ def main(argv: list[str]) -> int:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
-        return _run(argv)
+        _run(argv)
+        return 0
+    except _ApplyFailedError as failure:
+        return failure.status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except Error as error:

@@ -3,6 +3,7 @@
 #include "base/strings.h"
 #include "cli/arguments.h"
 #include "cli/progress_bar.h"
+#include "cli/python.h"
 #include "cli/reporting.h"
 #include "cli/task_line.h"
 #include "cli/user_rules.h"
@@ -40,7 +41,7 @@ class Apply final : public Command {
     arguments.option("--surgeons", surgeons_,
                      "Surgeons to run in order, such as 'A,B(padding=right)'");
     arguments.option("--config", options_.config,
-                     "An Olive list of surgeries, GraphSurgeries pass or workflow");
+                     "An Olive recipe, one of its passes, or a list of surgeries");
     arguments.option("--execution_provider", options_.execution_provider,
                      "Run this provider's profile; see graft list");
     arguments.option("--device", options_.device, "cpu, gpu or npu, if the provider has several");
@@ -59,6 +60,8 @@ class Apply final : public Command {
                    "End by lowering every model to standard ONNX operators");
     arguments.option("--fixed_param_dict", sizes_,
                      "Start by fixing named dimensions, such as 'batch=1,sequence=128'");
+    arguments.option("--opset", options_.opset,
+                     "Start by converting the standard operators to this opset");
     arguments.option("--padding", options_.padding,
                      "Where batches may have padding: any, right or none");
     arguments.flag("--exact", options_.exact, "Permit exact rewrites only");
@@ -67,6 +70,7 @@ class Apply final : public Command {
     arguments.flag("--reuse_weights", options_.write.reuse_weights,
                    "Leave unchanged weights in the input's data file");
     arguments.hidden_option("--captured_from", checkpoint_);
+    arguments.hidden_option("--captured_package", package_);
     arguments.hidden_option("--captured_bindings", bindings_);
     rules_.declare(arguments);
     reporting_.declare(arguments);
@@ -82,9 +86,19 @@ class Apply final : public Command {
     options_.write.progress = [&](uint64_t done, uint64_t total) { bar.update(done, total); };
     TaskLine line;
     options_.task_progress = [&](std::string_view task, double share) { line.update(task, share); };
-    std::optional<Capture> capture;
-    if (!checkpoint_.empty()) capture = Capture{checkpoint_, bindings_};
-    return reporting_.run(input_, output_, options_, capture);
+    if (!checkpoint_.empty()) {
+      if (!input_.empty() && input_ != checkpoint_)
+        throw UsageError(text("graft capture does not expect {}", quote(input_)));
+      return reporting_.run(package_, output_, options_, Capture{checkpoint_, bindings_});
+    }
+    try {
+      return reporting_.run(input_, output_, options_, std::nullopt);
+    } catch (const NeedsCapture& need) {
+      // Capture passes on the flags that are not its own, and so they come back here.
+      words.front() = "--model_name_or_path=" + need.checkpoint();
+      words.insert(words.begin(), "capture");
+      return hand_over_to_python(words);
+    }
   }
 
  private:
@@ -94,6 +108,7 @@ class Apply final : public Command {
   std::string components_;
   std::string sizes_;
   std::string checkpoint_;
+  std::string package_;
   std::string bindings_;
   ApplyOptions options_;
   UserRules rules_;

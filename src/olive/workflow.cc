@@ -1,14 +1,14 @@
 #include "olive/workflow.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 #include <set>
 
 #include "base/json.h"
 #include "base/strings.h"
 #include "graft/error.h"
 #include "graft/text.h"
+#include "ir/walk.h"
+#include "olive/pipeline_reader.h"
 #include "platform/file.h"
 
 namespace graft {
@@ -17,156 +17,28 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kDefaultBuild = "_default";
-// No tensor is that large, so all go inline.
-constexpr uint64_t kAllInline = std::numeric_limits<uint64_t>::max();
 // Protobuf's 2 GiB, less room for what surgery adds.
 constexpr uint64_t kLargestInlineModel = 2'000'000'000;
-
-// A value with its place in the config, for messages. Keys are found in any letter case.
-class Field {
- public:
-  Field(const Json& value, std::string place) : value_(&value), place_(std::move(place)) {}
-
-  const Json& json() const { return *value_; }
-  std::string place() const { return place_.empty() ? "the config" : place_; }
-
-  [[noreturn]] void refuse(std::string_view problem, const std::string& hint = {}) const {
-    throw Error(text("{} {}", place(), problem), hint);
-  }
-
-  std::vector<std::pair<std::string, Field>> members() const {
-    expect(value_->is_object(), "an object");
-    std::vector<std::pair<std::string, Field>> found;
-    for (const auto& [key, value] : value_->items())
-      found.emplace_back(key, Field(value, (place_.empty() ? "" : place_ + ".") + printable(key)));
-    return found;
-  }
-
-  std::vector<Field> items() const {
-    expect(value_->is_array(), "a list");
-    std::vector<Field> found;
-    for (const Json& item : *value_) found.emplace_back(item, text("{}[{}]", place_, found.size()));
-    return found;
-  }
-
-  /// The items of a list, or else the value itself.
-  std::vector<Field> one_or_more() const {
-    return value_->is_array() ? items() : std::vector{*this};
-  }
-
-  std::optional<Field> find(std::string_view key) const {
-    for (auto& [name, member] : members())
-      if (equal_ignoring_case(name, key) && !member.json().is_null()) return std::move(member);
-    return std::nullopt;
-  }
-
-  /// Olive takes a setting beside `type` or inside `config`, and the outer one wins.
-  std::optional<Field> setting(std::string_view key) const {
-    if (auto outer = find(key)) return outer;
-    const auto inner = find("config");
-    return inner ? inner->find(key) : std::nullopt;
-  }
-
-  std::string string() const {
-    expect(value_->is_string(), "a string");
-    return value_->get<std::string>();
-  }
-  std::vector<std::string> strings() const {
-    std::vector<std::string> found;
-    for (const Field& item : one_or_more()) found.push_back(item.string());
-    return found;
-  }
-  bool boolean() const {
-    const Json value = unquoted();
-    expect(value.is_boolean(), "true or false");
-    return value.get<bool>();
-  }
-  uint64_t count() const {
-    const Json value = unquoted();
-    const double number = value.is_number() ? value.get<double>() : -1;
-    expect(number >= 0 && number < 0x1p63 && number == std::floor(number),
-           "a whole number that is not negative");
-    return value.get<uint64_t>();
-  }
-
- private:
-  // Olive reads "1024" and "True" as a number and a boolean.
-  Json unquoted() const {
-    return value_->is_string() ? try_parse_json(lowercase(string())).value_or(Json()) : *value_;
-  }
-
-  void expect(bool holds, std::string_view kind) const {
-    if (!holds)
-      refuse(text("must be {}, not {}", kind,
-                  value_->is_primitive() ? dump_json(*value_)
-                  : value_->is_array()   ? "a list"
-                                         : "an object"));
-  }
-
-  const Json* value_;
-  std::string place_;
-};
 
 std::string string_or_empty(const std::optional<Field>& field) {
   return field ? field->string() : "";
 }
 
-Workflow::Entry read_surgery(const Field& entry) {
-  const auto name = entry.find("surgeon");
-  if (!name)
-    entry.refuse("has no \"surgeon\"",
-                 R"(an entry looks like {"surgeon": "NAME"}; graft list has the names)");
-  Workflow::Entry surgery{{name->string()}, entry.place()};
-  for (const auto& [key, value] : entry.members())
-    if (!equal_ignoring_case(key, "surgeon") && !value.json().is_null())
-      surgery.request.options[key] = dump_json(value.json());
-  return surgery;
-}
-
-Workflow::Pass read_surgeries(const Field& list) {
-  Workflow::Pass pass;
-  for (const Field& entry : list.items()) pass.surgeries.push_back(read_surgery(entry));
-  return pass;
-}
-
-std::optional<WriteOptions> read_layout(const Field& pass) {
-  std::optional<WriteOptions> layout;
-  const auto options = [&]() -> WriteOptions& { return layout ? *layout : layout.emplace(); };
-  if (const auto one = pass.setting("all_tensors_to_one_file"))
-    options().all_tensors_to_one_file = one->boolean();
-  if (const auto name = pass.setting("external_data_name"))
-    options().external_data_name = name->string();
-  if (const auto size = pass.setting("size_threshold")) options().size_threshold = size->count();
-  if (const auto convert = pass.setting("convert_attribute"))
-    options().convert_attribute = convert->boolean();
-  if (const auto external = pass.setting("save_as_external_data")) {
-    options().save_as_external_data = true;
-    if (!external->boolean()) options().size_threshold = kAllInline;
-  }
-  return layout;
-}
-
-bool is_ours(const Field& pass) {
-  const auto type = pass.find("type");
-  if (!type) return pass.setting("surgeries").has_value();
-  return equal_ignoring_case(type->string(), "GraphSurgeries") ||
-         equal_ignoring_case(type->string(), "GraftSurgeries");
-}
-
 class Reader {
  public:
-  explicit Reader(Field root) : root_(std::move(root)) {}
+  Reader(Field root, std::string calibration_data)
+      : root_(std::move(root)), calibration_data_(std::move(calibration_data)) {}
 
   Workflow read(bool has_model) {
-    const bool is_list = root_.json().is_array();
-    if (!is_list && root_.find("passes")) {
+    if (root_.json().is_array()) {
+      workflow_.builds.emplace_back().passes = {read_surgeries(root_)};
+    } else if (root_.find("passes")) {
+      read_accelerator();
       read_builds();
       read_input(has_model);
-      read_provider();
       workflow_.output = string_or_empty(engine_setting("output_dir"));
-    } else if (is_list || root_.find("type") || root_.setting("surgeries")) {
-      if (!is_list) refuse_foreign({{"", root_}});
-      workflow_.builds.emplace_back().passes = {is_list ? read_surgeries(root_) : read_pass(root_)};
+    } else if (root_.find("type") || root_.setting("surgeries")) {
+      workflow_.builds.push_back(build_of({{"", root_}}));
     } else {
       root_.refuse(R"(has neither "surgeries" nor "passes")",
                    "give a list of surgeries, a GraphSurgeries pass or an Olive workflow");
@@ -177,10 +49,7 @@ class Reader {
  private:
   using Passes = std::vector<std::pair<std::string, Field>>;
 
-  void warn(std::string warning) {
-    if (std::ranges::find(workflow_.warnings, warning) == workflow_.warnings.end())
-      workflow_.warnings.push_back(std::move(warning));
-  }
+  void warn(std::string warning) { workflow_.warnings.push_back(std::move(warning)); }
 
   // Older workflows keep these under "engine".
   std::optional<Field> engine_setting(std::string_view key) const {
@@ -189,66 +58,18 @@ class Reader {
     return engine ? engine->find(key) : std::nullopt;
   }
 
-  static void refuse_foreign(const Passes& passes) {
-    std::vector<std::string> foreign;
-    for (const auto& [label, alternatives] : passes) {
-      for (const Field& pass : alternatives.one_or_more()) {
-        if (is_ours(pass)) continue;
-        const auto type = pass.find("type");
-        if (!type) pass.refuse("has no \"type\"");
-        foreign.push_back(text("{} is of type {}", pass.place(), quote(type->string())));
-      }
-    }
-    if (!foreign.empty())
-      throw Error(text("graft runs only GraphSurgeries passes, and {}", join(foreign, ", and ")),
-                  "run the others with Olive and remove them here; graft capture exports a model");
-  }
-
-  void warn_of_unknown_settings(const Field& holder) {
-    static const std::vector<std::string> known = {"type",
-                                                   "config",
-                                                   "surgeries",
-                                                   "remove_duplicate_initializers",
-                                                   "save_as_external_data",
-                                                   "all_tensors_to_one_file",
-                                                   "external_data_name",
-                                                   "size_threshold",
-                                                   "convert_attribute",
-                                                   "host",
-                                                   "evaluator"};
-    for (const auto& [key, member] : holder.members())
-      if (std::ranges::find(known, lowercase(key)) == known.end())
-        warn(text("{} is not a setting of the pass, and is ignored; {}", member.place(),
-                  suggest(key, known)));
-  }
-
-  Workflow::Pass read_pass(const Field& alternatives) {
-    const std::vector<Field> all = alternatives.one_or_more();
-    if (all.empty()) alternatives.refuse("is an empty list of passes");
-    if (all.size() > 1)
-      warn(text("{} has {} alternatives; graft does not search, and runs the first",
-                alternatives.place(), all.size()));
-    const Field& field = all.front();
-    const auto surgeries = field.setting("surgeries");
-    if (!surgeries) field.refuse("has no \"surgeries\"");
-    warn_of_unknown_settings(field);
-    if (const auto inner = field.find("config")) warn_of_unknown_settings(*inner);
-
-    Workflow::Pass pass = read_surgeries(*surgeries);
-    if (const auto removes = field.setting("remove_duplicate_initializers"))
-      pass.removes_duplicate_initializers = removes->boolean();
-    pass.layout = read_layout(field);
-    return pass;
-  }
-
-  std::vector<Workflow::Pass> read_pipeline(const Passes& passes) {
-    refuse_foreign(passes);
-    std::vector<Workflow::Pass> pipeline;
+  Workflow::Build build_of(const Passes& passes) {
+    std::vector<Field> fields;
     for (const auto& [label, pass] : passes) {
-      pipeline.push_back(read_pass(pass));
+      fields.push_back(pass);
       labels_run_.insert(label);
     }
-    return pipeline;
+    const std::string provider = lowercase(workflow_.provider);
+    PassContext context{root_, provider.substr(0, provider.find("executionprovider")), device_,
+                        calibration_data_, workflow_.differences};
+    Workflow::Build build = read_pipeline(fields, context, workflow_.warnings);
+    workflow_.calibrates = workflow_.calibrates || context.calibrates;
+    return build;
   }
 
   static Passes select(const Passes& passes, const Field& pipeline) {
@@ -275,7 +96,8 @@ class Reader {
       field.refuse("has a name that a folder cannot have");
     const auto pipeline = inherited("pipeline");
     if (!pipeline) field.refuse("has no \"pipeline\"", "list the labels of its passes there");
-    Workflow::Build build{name, read_pipeline(select(passes, *pipeline)), {}, {}};
+    Workflow::Build build = build_of(select(passes, *pipeline));
+    build.name = name;
     if (const auto components = inherited("components")) build.components = components->strings();
     if (const auto output = inherited("output_dir"))
       build.output =
@@ -289,7 +111,7 @@ class Reader {
       for (const auto& [name, build] : builds->members())
         if (!equal_ignoring_case(name, kDefaultBuild))
           read_build(name, build, builds->find(kDefaultBuild), passes);
-    if (workflow_.builds.empty()) workflow_.builds.emplace_back().passes = read_pipeline(passes);
+    if (workflow_.builds.empty()) workflow_.builds.push_back(build_of(passes));
     for (const auto& [label, pass] : passes)
       if (!labels_run_.contains(label))
         warn(text("{} is in no build's pipeline, and is not run", pass.place()));
@@ -334,15 +156,33 @@ class Reader {
     }
   }
 
+  void read_checkpoint(const std::optional<Field>& model, bool has_model) {
+    for (const char* key : {"evaluator", "packaging_config"})
+      if (const auto unused = engine_setting(key))
+        workflow_.differences.push_back(text("{}: graft only makes the model", unused->place()));
+    if (!model) return;
+    const std::string type = string_or_empty(model->find("type"));
+    if (!type.empty() && !lowercase(type).starts_with("hfmodel")) {
+      if (has_model) return;
+      model->refuse(text("is of type {}, and a builder needs an HfModel", quote(type)));
+    }
+    const bool trusts = read_checkpoint_settings(*model);
+    for (Workflow::Build& build : workflow_.builds)
+      if (build.builder && trusts) build.builder->request.trusts_remote_code = true;
+    if (!has_model) workflow_.input = path_of(*model);
+  }
+
   void read_input(bool has_model) {
     const auto model = root_.find("input_model");
+    if (std::ranges::any_of(workflow_.builds, [](const auto& build) { return !!build.builder; }))
+      return read_checkpoint(model, has_model);
     if (!model || has_model) return;
     const std::string type = string_or_empty(model->find("type"));
     const std::string kind = lowercase(type);
     if (!kind.empty() && !kind.starts_with("onnxmodel") && !kind.starts_with("compositemodel"))
       model->refuse(
           text("is of type {}, and graft reads ONNXModel and CompositeModel", quote(type)),
-          "export it with graft capture, or name an ONNX model as MODEL");
+          "add a ModelBuilder pass, export it with graft capture, or name an ONNX model as MODEL");
     const auto attributes = model->setting("model_attributes");
     if (const auto files = attributes ? attributes->find("additional_files") : std::nullopt)
       warn(text("{} is ignored; side files come along when the input is their folder",
@@ -364,11 +204,14 @@ class Reader {
     return all.size() == 1 ? std::optional(all.front().second) : std::nullopt;
   }
 
-  void read_provider() {
+  void read_accelerator() {
     const auto system = target_system();
     const auto accelerators = system ? system->setting("accelerators") : std::nullopt;
     if (!accelerators) return;
     for (const Field& accelerator : accelerators->one_or_more()) {
+      const auto device = accelerator.json().is_object() ? accelerator.find("device") : accelerator;
+      if (device && device->json().is_string() && workflow_.provider.empty())
+        device_ = lowercase(device->string());
       const auto providers =
           accelerator.json().is_object() ? accelerator.find("execution_providers") : std::nullopt;
       if (!providers) continue;
@@ -380,21 +223,26 @@ class Reader {
   }
 
   Field root_;
+  std::string calibration_data_;
+  std::string device_;
   Workflow workflow_;
   std::set<std::string> labels_run_;
 };
 
 }  // namespace
 
-Workflow parse_workflow(std::string_view source, bool has_model) {
+Workflow parse_workflow(std::string_view source, bool has_model,
+ const std::string& calibration_data) {
   const Json root = parse_json(source);
-  return Reader(Field(root, "")).read(has_model);
+  return Reader(Field(root, ""), calibration_data).read(has_model);
 }
 
 void fit_layout_to(const Model& model, WriteOptions& layout) {
   uint64_t stored_size = model.file ? model.file->size() : 0;
   for (const auto& file : model.data_files) stored_size += file->size();
-  if (layout.size_threshold == kAllInline && stored_size > kLargestInlineModel)
+  // A captured model has its weights in no file of its own.
+  if (layout.size_threshold == kAllInline &&
+      std::max(stored_size, weight_bytes(model)) > kLargestInlineModel)
     layout.size_threshold = WriteOptions().size_threshold;
 }
 

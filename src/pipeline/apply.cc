@@ -7,6 +7,7 @@
 #include "base/strings.h"
 #include "graft/verify.h"
 #include "io/entries.h"
+#include "pipeline/config_plan.h"
 #include "pipeline/job.h"
 #include "pipeline/profiles.h"
 #include "pipeline/step_runner.h"
@@ -20,6 +21,7 @@ Report report_for(const Plan& plan) {
   Report report;
   report.input = plan.capture ? plan.capture->checkpoint : plan.input.string();
   report.warnings = plan.warnings;
+  report.differences = plan.differences;
   if (plan.target) report.target = text("{}/{}", plan.target->provider, plan.target->device);
   return report;
 }
@@ -95,7 +97,10 @@ Report run_jobs(const Plan& plan, const ApplyOptions& options, const RunHooks& h
 
   const std::vector<fs::path> side = side_inputs(plan, options);
   check_files(side, {}, hooks);
-  if (plan.capture && plan.capture->bindings.empty()) return report;
+  if (plan.capture && plan.capture->bindings.empty()) {
+    write_export_request(plan);
+    return report;
+  }
   const Jobs jobs = make_jobs(plan, options, hooks);
   check_files(side, jobs, hooks);
   for (const auto& job : jobs) job->rewrite(report);
@@ -137,8 +142,7 @@ Report run_on_disk(const Plan& plan, const ApplyOptions& options, const RunHooks
 Report apply_on_disk(const std::string& input, const std::string& output,
                      const ApplyOptions& options, const std::optional<VerifyOptions>& checks,
                      const RunHooks& hooks, const std::optional<Capture>& capture) {
-  Plan plan = make_plan(options, input, output, checks);
-  plan.capture = capture;
+  Plan plan = make_plan(options, input, output, checks, capture);
   if (capture && options.write.reuse_weights)
     throw UsageError("a captured model cannot reuse weights, as it has no data file yet");
   return run_on_disk(plan, options, hooks);

@@ -15,7 +15,7 @@ class FileJob final : public Job {
  public:
   FileJob(const Plan& plan, const Plan::Output& output, const ApplyOptions& options,
           const WhileWaiting& while_waiting)
-      : plan_(plan), options_(options), groups_(groups_for_lone_model(output)), path_(output.path) {
+      : plan_(plan), options_(options), wishes_(output.genai), groups_(groups_for_lone_model(output)), path_(output.path) {
     if (plan.is_from_config && !path_.empty() && !is_model_file(path_))
       path_ /= plan.input.filename();
     if (!options.dry_run) output_.emplace(path_, while_waiting);
@@ -39,6 +39,7 @@ class FileJob final : public Job {
       report.warnings.push_back(
           text("{} is left as it is; give its folder as MODEL to have it follow the surgery",
                config.string()));
+    wishes_.warn_of_missing_config(report.warnings);
     report.models.push_back(std::move(result.report));
     if (plan_.outputs.size() == 1) report.output = path_.string();
   }
@@ -60,6 +61,7 @@ class FileJob final : public Job {
  private:
   const Plan& plan_;
   const ApplyOptions& options_;
+  const GenaiWishes& wishes_;
   StepGroups groups_;
   fs::path path_;
   std::unique_ptr<Model> model_;

@@ -13,7 +13,7 @@ StepGroups groups_for_lone_model(const Plan::Output& output) {
       if (name != "decoder" && name != "model")
         throw UsageError(text("a single model has no component {}", quote(name)),
                          "give the package's folder as MODEL");
-    groups.push_back(&group);
+    if (group.share == Share::all || group.share == Share::main) groups.push_back(&group);
   }
   return groups;
 }

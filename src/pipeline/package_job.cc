@@ -12,6 +12,7 @@
 #include "pipeline/passed_caches.h"
 #include "pipeline/profiles.h"
 #include "pipeline/step_runner.h"
+#include "platform/file.h"
 
 namespace graft {
 namespace {
@@ -49,7 +50,9 @@ class PackageJob final : public Job {
         writer_(package_, output.path, folder_, options.write.reuse_weights) {
     if (package_.files().contains(GenaiConfig::kFileName))
       genai_ = std::make_unique<GenaiConfig>(package_.root() / GenaiConfig::kFileName);
-    if (plan.target) settings_ = &genai_settings_for(plan.target->provider, plan.target->device);
+    if (plan.target)
+      settings_ =
+          output.genai.adjust(genai_settings_for(plan.target->provider, plan.target->device));
     decoder_ = package_.decoder(genai_ ? genai_->decoder_file() : "");
   }
 
@@ -85,7 +88,8 @@ class PackageJob final : public Job {
       if (!result.changed && !asks_for_layout(groups)) continue;
       WriteOptions write = write_options(options_, groups, *model);
       if (plan_.capture &&
-          std::ranges::none_of(groups, [](auto* group) { return group->layout.has_value(); }))
+          (plan_.export_request ||
+           std::ranges::none_of(groups, [](auto* group) { return group->layout.has_value(); })))
         write.save_as_external_data = true;
       writer_.replace_model(*component, std::move(model), std::move(write));
     }
@@ -94,9 +98,7 @@ class PackageJob final : public Job {
       const std::unique_ptr<Model> model = runner.read(package_.root() / described->file, {});
       draft_config(*model, InterfaceChanges(model->graph()), report.warnings);
     }
-    if (genai_ && settings_) genai_->set_provider(*settings_);
-    if (auto config = genai_ ? genai_->changed_text() : std::nullopt)
-      writer_.replace_text(GenaiConfig::kFileName, std::move(*config));
+    finish_genai_config(report);
   }
 
   void write(Report& report) override {
@@ -116,6 +118,19 @@ class PackageJob final : public Job {
     return Package(plan_.input, output_folders(plan_));
   }
 
+  const GenaiSettings* settings() const { return settings_ ? &*settings_ : nullptr; }
+
+  void finish_genai_config(Report& report) {
+    const GenaiWishes& wishes = output_.genai;
+    if (!genai_) return wishes.warn_of_missing_config(report.warnings);
+    if (settings_) genai_->set_provider(*settings_);
+    std::optional<std::string> config = genai_->changed_text();
+    if (settings_ && wishes.has_demands())
+      config = wishes.fulfil(
+          config ? *config : File(package_.root() / GenaiConfig::kFileName).read_all(), *settings_);
+    if (config) writer_.replace_text(GenaiConfig::kFileName, std::move(*config));
+  }
+
   std::map<const Component*, StepGroups> assign_work() const {
     std::map<const Component*, StepGroups> work;
     for (const StepGroup& group : output_.groups)
@@ -126,8 +141,19 @@ class PackageJob final : public Job {
     return work;
   }
 
+  bool is_in(Share share, const Component& component) const {
+    const bool is_main = !decoder_ || &component == decoder_ || package_.is_encoder_decoder();
+    if (share == Share::main) return is_main;
+    return !is_main && (share == Share::others || component.name == "embedding");
+  }
+
   std::set<const Component*> components_of(const StepGroup& group) const {
     std::set<const Component*> found;
+    if (group.share != Share::all) {
+      for (const Component& component : package_.components())
+        if (is_in(group.share, component)) found.insert(&component);
+      return found;
+    }
     for (const std::string& name : group.components) {
       const Component* component = package_.find(name);
       if (!component && name == "decoder") component = decoder_;
@@ -173,7 +199,7 @@ class PackageJob final : public Job {
     std::ranges::move(draft.warnings, std::back_inserter(warnings));
     genai_ = std::move(draft.config);
     if (!genai_) return;
-    genai_->follow_caches(decoder, settings_, true);
+    genai_->follow_caches(decoder, settings(), true);
     TokenizerRepair repair = repair_tokenizer(package_);
     std::ranges::move(repair.warnings, std::back_inserter(warnings));
     if (!repair.settings) return;
@@ -191,7 +217,7 @@ class PackageJob final : public Job {
     const bool has_profile = plan_.target && !plan_.target->surgeons.empty();
     const bool fused =
         count_of(report.operators_after, gqa::kOp) > count_of(report.operators_before, gqa::kOp);
-    genai_->follow_caches(model, settings_, has_profile || fused);
+    genai_->follow_caches(model, settings(), has_profile || fused);
   }
 
   const Plan& plan_;
@@ -203,7 +229,7 @@ class PackageJob final : public Job {
   std::vector<std::string> staged_;
   std::unique_ptr<GenaiConfig> genai_;
   /// Set if there is a target.
-  const GenaiSettings* settings_ = nullptr;
+  std::optional<GenaiSettings> settings_;
   const Component* decoder_ = nullptr;
 };
 

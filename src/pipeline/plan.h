@@ -8,6 +8,7 @@
 #include "graft/apply.h"
 #include "graft/surgeon.h"
 #include "graft/verify.h"
+#include "olive/recipe.h"
 #include "pipeline/capture.h"
 
 namespace graft {
@@ -34,6 +35,8 @@ struct Step {
   bool repeats = false;
   /// What `options` was made from.
   OptionTexts given = {};
+  /// The part of a recipe that is not honoured if the surgeon declines and changes nothing.
+  std::string required_by = {};
 };
 
 /// The steps for some components of a package. A lone model is its own decoder.
@@ -44,6 +47,8 @@ struct StepGroup {
   bool decoder_only = false;
   /// Set if a config says how the weights are to be stored.
   std::optional<WriteOptions> layout = {};
+  /// For a group that names no components.
+  Share share = Share::all;
 };
 
 /// Those that one model is given, in order.
@@ -54,6 +59,7 @@ struct Plan {
   struct Output {
     std::filesystem::path path;
     std::vector<StepGroup> groups = {};
+    GenaiWishes genai = {};
   };
 
   std::filesystem::path input;
@@ -64,13 +70,17 @@ struct Plan {
   bool is_from_config = false;
   std::optional<VerifyOptions> verify;
   std::optional<Capture> capture;
+  /// Set if a recipe has a pass that exports a checkpoint.
+  std::optional<ExportRequest> export_request;
   std::vector<std::string> warnings;
+  std::vector<std::string> differences;
 };
 
 /// `input` and `output` may be empty, and then come from a workflow; without an `input` at all the
 /// model is in memory. Throws `UsageError`.
 Plan make_plan(const ApplyOptions& options, const std::optional<std::filesystem::path>& input,
-               const std::filesystem::path& output, std::optional<VerifyOptions> checks = {});
+               const std::filesystem::path& output, std::optional<VerifyOptions> checks = {},
+ const std::optional<Capture>& capture = {});
 
 const Registry& registry_of(const ApplyOptions& options);
 

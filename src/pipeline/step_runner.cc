@@ -111,6 +111,7 @@ void StepRunner::finish() const {
       if (!feeds_used_.contains(feeds))
         throw UsageError(text("{}: no model that was rewritten has all of these inputs", feeds),
                          "name the arrays as graft inspect names the model's inputs");
+  strictness_.enforce_recipe();
   if (options_.strict) strictness_.enforce();
 }
 

@@ -8,10 +8,17 @@ namespace graft {
 
 void Strictness::count(const Step& step, const SurgeonReport& report) {
   auto tally = std::ranges::find(tallies_, &step, &Tally::step);
-  if (tally == tallies_.end()) tally = tallies_.insert(tally, {&step});
+  if (tally == tallies_.end()) tally = tallies_.insert(tally, {&step, step.required_by});
   tally->applied += report.applied;
   if (tally->first_decline.empty() && !report.declines.empty())
     tally->first_decline = describe_declines(report);
+}
+
+void Strictness::enforce_recipe() const {
+  for (const Tally& tally : tallies_)
+    if (!tally.required_by.empty() && tally.applied == 0 && !tally.first_decline.empty())
+      throw Error(text("{} cannot be honoured for this model", tally.required_by),
+                  tally.first_decline);
 }
 
 void Strictness::enforce() const {

@@ -13,11 +13,14 @@ class Strictness {
   void count(const Step& step, const SurgeonReport& report);
   /// Throws `Error` if the demand is not met.
   void enforce() const;
+  /// The same for what a recipe demands, with or without the flag.
+  void enforce_recipe() const;
 
  private:
   /// What a step came to over all models.
   struct Tally {
     const Step* step;
+    std::string required_by = {};
     size_t applied = 0;
     std::string first_decline = {};
   };

@@ -235,7 +235,10 @@ Markup model_part(const ModelReport& model) {
 }  // namespace
 
 std::string to_html(const Report& report) {
-  Markup models;
+  Markup differences;
+  for (const std::string& difference : report.differences)
+    differences += html("<tr><td>{}", difference);
+  Markup models = table("Differences from Olive", {}, differences);
   for (const ModelReport& model : report.models) models += model_part(model);
   const std::string title = text("{}{}", report.input.empty() ? "model" : report.input,
                                  report.target.empty() ? "" : " for " + report.target);

@@ -92,6 +92,8 @@ std::string summary_of(const Report& report, bool explain) {
                     format_bytes(model.weight_bytes_after));
     lines += verification_lines(model);
   }
+  if (!report.differences.empty()) lines += "differences from Olive\n";
+  for (const std::string& difference : report.differences) lines += text("  {}\n", difference);
   if (!report.files_written.empty())
     return lines + text("wrote {} ({})\n", report.output, format_bytes(report.bytes_written));
   return report.input.empty() ? lines : lines + "dry run: nothing was written\n";

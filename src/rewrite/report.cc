@@ -87,7 +87,7 @@ std::string to_string(Check::Verdict verdict) {
 std::string to_json(const Report& report) {
   Json models = Json::array();
   for (const ModelReport& model : report.models) models.push_back(json_of(model));
-  const Json whole = {{"version", kReportVersion},
+  Json whole = {{"version", kReportVersion},
                       {"input", report.input},
                       {"output", report.output},
                       {"target", report.target},
@@ -95,6 +95,7 @@ std::string to_json(const Report& report) {
                       {"files_written", report.files_written},
                       {"bytes_written", report.bytes_written},
                       {"warnings", report.warnings}};
+  if (!report.differences.empty()) whole["differences"] = report.differences;
   return dump_json(whole, 2) + "\n";
 }
 

@@ -277,8 +277,8 @@ def test_an_accelerator_does_not_restrict_other_surgeons(dry_run):
         (surgeries("non4dreshape"), "hard-code one model's axes and sizes"),
         ({"type": "OnnxConversion"}, '"OnnxConversion"'),
         (
-            {"passes": {"a": {"type": "MobiusBuilder"}, "b": a_pass(), "c": [{"type": "Gptq"}]}},
-            'passes.a is of type "MobiusBuilder", and passes.c[0] is of type "Gptq"',
+            {"passes": {"a": {"type": "QuaRot"}, "b": a_pass(), "c": [{"type": "StaticLLM"}]}},
+            'passes.a is of type "QuaRot", and passes.c[0] is of type "StaticLLM"',
         ),
         ({"passes": {"fuse": a_pass()}, "builds": {"b": {"pipeline": ["fuze"]}}}, '"fuze"'),
         ({"passes": {}, "builds": {"../b": {"pipeline": []}}}, "a folder cannot have"),

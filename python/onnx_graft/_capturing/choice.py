@@ -43,6 +43,7 @@ def export_checkpoint(request: Request, checkpoint: Checkpoint) -> Outcome:
     if request.check is not Check.NONE and dtype != "float32":
         export = _export(chosen.exporter, checkpoint, dtype, export.warnings)
 
+    export.name_decoder(request.file_name)
     captured = export.save(checkpoint.scratch, checkpoint.name)
     checkpoint.copy_companions(captured.folder)
     checkpoint.complete_tokenizer(captured.folder)

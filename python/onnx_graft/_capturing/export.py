@@ -66,9 +66,20 @@ class Export:
     warnings: list[str] = field(default_factory=list)
     # A folder of files that the exporter wrote for the package.
     files: Path | None = None
+    file_name: str = "model.onnx"
 
     def file_of(self, component: str) -> str:
-        return "model.onnx" if len(self.components) == 1 else f"{component}/model.onnx"
+        if len(self.components) == 1:
+            return self.file_name
+        return f"{component}/{self.file_name if component == 'decoder' else 'model.onnx'}"
+
+    def name_decoder(self, file_name: str) -> None:
+        self.file_name = file_name
+        if self.files and "decoder" in self.components and file_name != "model.onnx":
+            path = self.files / "genai_config.json"
+            config = json.loads(path.read_bytes())
+            config["model"]["decoder"]["filename"] = self.file_of("decoder")
+            path.write_text(json.dumps(config, indent=4))
 
     def sources(self) -> set[str]:
         return {name for part in self.components.values() for name in part.sources()}

@@ -31,6 +31,8 @@ class Request:
     exporter: str
     check: Check
     trust_remote_code: bool
+    # Of the decoder, or of the only model.
+    file_name: str = "model.onnx"
 
     def __post_init__(self) -> None:
         if not self.model:

@@ -15,6 +15,7 @@ namespace graft::surgeons {
 namespace {
 
 using Sizes = std::map<std::string, int64_t>;
+using InputShapes = std::map<std::string, Ints>;
 
 constexpr const char* kSyntax = R"(write {"batch": 1, "length": 128} or [batch=1, length=128])";
 
@@ -47,6 +48,56 @@ Sizes read_sizes(std::string_view written) {
   return sizes;
 }
 
+InputShapes read_shapes(std::string_view written) {
+  constexpr const char* kShapeSyntax = R"(write {"pixels": [1, 3, 224, 224]})";
+  const auto members = parse_json_members(written);
+  if (!members) throw UsageError("it must map inputs to shapes", kShapeSyntax);
+  InputShapes shapes;
+  for (const auto& [name, list] : *members) {
+    if (!list.starts_with('['))
+      throw UsageError(text("{} is not a shape for {}", quote(list), quote(name)), kShapeSyntax);
+    Ints& shape = shapes[name];
+    for (const std::string_view item : split_list(std::string_view(list).substr(1, list.size() - 2))) {
+      Sizes one;
+      add_size(one, name, item);
+      shape.push_back(one.at(name));
+    }
+  }
+  return shapes;
+}
+
+// What the option `missing` asks for.
+void miss(Rewriter& rewriter, const std::string& problem, const std::string& hint) {
+  const auto& treatment = rewriter.options().get<std::string>("missing");
+  if (treatment == "error") throw Error(problem, hint);
+  if (treatment == "warn") rewriter.warn(problem);
+}
+
+// Adds the sizes that the shapes give to named dimensions, and drops the shapes that change nothing.
+void add_sizes_of(Rewriter& rewriter, InputShapes& shapes, Sizes& sizes) {
+  std::erase_if(shapes, [&](const auto& entry) {
+    const auto& [name, shape] = entry;
+    const Value* input = find_input(rewriter.model().graph(), name);
+    if (!input) {
+      miss(rewriter, text("the model has no input {}", quote(name)), "graft inspect lists them");
+      return true;
+    }
+    const std::optional<Shape>& declared = input->declared.type.shape;
+    if (!declared) return false;
+    bool fits = declared->size() == shape.size(), is_fixed = true;
+    for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
+      const Dim& size = (*declared)[axis];
+      is_fixed = is_fixed && size.value();
+      fits = size.value().value_or(shape[axis]) == shape[axis];
+      if (const Symbol* symbol = as_symbol(size); symbol && symbol->kind == Symbol::Kind::named)
+        add_size(sizes, symbol->name, std::to_string(shape[axis]));
+    }
+    if (!fits)
+      throw Error(text("{} is {}, and cannot be {}", input, input->declared.type, shape));
+    return is_fixed;
+  });
+}
+
 // A file spells an expression as one name.
 Dim as_expression(const Dim& declared) {
   const Symbol* symbol = as_symbol(declared);
@@ -77,7 +128,8 @@ Inputs all_values(const Graph& main) {
 }
 
 // Drops the sizes that an earlier run has fixed, and refuses names that the model does not have.
-void keep_pending(const Model& model, Sizes& sizes) {
+void keep_pending(Rewriter& rewriter, Sizes& sizes) {
+  const Model& model = rewriter.model();
   std::set<std::string> names;
   const auto note_names = [&](const Shape& shape) {
     for (const Dim& size : shape)
@@ -95,10 +147,12 @@ void keep_pending(const Model& model, Sizes& sizes) {
     if (names.contains(name)) return false;
     const auto record = std::ranges::find_if(
         model.metadata, [key = fixed_size_key(name)](auto& item) { return item.first == key; });
-    if (record == model.metadata.end())
-      throw Error(text("the model has no dimension named {}", quote(name)),
+    if (record == model.metadata.end()) {
+      miss(rewriter, text("the model has no dimension named {}", quote(name)),
                   names.empty() ? "none of its dimensions has a name"
                                 : suggest(name, {names.begin(), names.end()}));
+      return true;
+    }
     if (record->second != std::to_string(size))
       throw Error(text("{} is already fixed at {}", quote(name), printable(record->second)));
     return true;
@@ -115,9 +169,11 @@ void warn_of_guess(Rewriter& rewriter, const Value& input, const Dim& before, co
                        quote(symbol->name), &input, after));
 }
 
-void fix_inputs(Rewriter& rewriter, Edit& edit, const Sizes& sizes) {
+void fix_inputs(Rewriter& rewriter, Edit& edit, const Sizes& sizes, const InputShapes& shapes) {
   for (const Value* input : edit.graph().inputs()) {
     Type type = input->declared.type;
+    if (const auto given = shapes.find(input->name); given != shapes.end())
+      type.shape = Shape(given->second.begin(), given->second.end());
     if (!type.shape) continue;
     for (Dim& size : *type.shape) {
       const Dim before = std::exchange(size, fixed(size, sizes));
@@ -130,8 +186,9 @@ void fix_inputs(Rewriter& rewriter, Edit& edit, const Sizes& sizes) {
     edit.set_metadata(fixed_size_key(name), std::to_string(size));
     settings.push_back(text("{} = {}", printable(name), size));
   }
+  for (const auto& [name, shape] : shapes) settings.push_back(text("{} of {}", quote(name), shape));
   tell_callers(edit, "the model accepts only " + join(settings));
-  edit.count_as(sizes.size());
+  edit.count_as(std::max(sizes.size(), shapes.size()));
 }
 
 // With `infers`, what follows from the inputs outranks what the other declarations call it.
@@ -154,9 +211,12 @@ void fix_the_rest(Edit& edit, const Sizes& sizes, bool infers) {
 
 void fix_sizes(Rewriter& rewriter) {
   Sizes sizes = read_sizes(rewriter.options().get<std::string>("sizes"));
-  keep_pending(rewriter.model(), sizes);
-  if (sizes.empty()) return;
-  restructure_model(rewriter, [&](Edit& edit) { fix_inputs(rewriter, edit, sizes); });
+  const auto* written = rewriter.options().find<std::string>("shapes");
+  InputShapes shapes = read_shapes(written ? *written : "{}");
+  add_sizes_of(rewriter, shapes, sizes);
+  keep_pending(rewriter, sizes);
+  if (sizes.empty() && shapes.empty()) return;
+  restructure_model(rewriter, [&](Edit& edit) { fix_inputs(rewriter, edit, sizes, shapes); });
   if (!edit_model(rewriter, [&](Edit& edit) { fix_the_rest(edit, sizes, true); }))
     restructure_model(rewriter, [&](Edit& edit) { fix_the_rest(edit, sizes, false); });
 }
@@ -173,7 +233,10 @@ Surgeon fix_dimensions() {
                    .help = R"(The size of each, as {"batch": 1} or [batch=1].)",
                    .required = true,
                    .validate =
-                       [](const OptionValue& value) { read_sizes(std::get<std::string>(value)); }}},
+                       [](const OptionValue& value) { read_sizes(std::get<std::string>(value)); }},
+ {.name = "shapes", .type = OptionType::json, .help = R"(Whole shapes of inputs too, as {"pixels": [1, 3, 224, 224]}. sizes may then be {}.)",
+  .validate = [](const OptionValue& value) { read_shapes(std::get<std::string>(value)); }},
+ {"missing", OptionType::string, "error", "What to do about a name that the model does not have.", {"error", "warn", "ignore"}}},
       .run = fix_sizes};
 }
 

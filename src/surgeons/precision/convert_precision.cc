@@ -37,11 +37,18 @@ class Selection {
   explicit Selection(const Options& options)
       : names_(options.find<Strings>("exclude")),
         operators_(options.find<Strings>("exclude_ops")),
+        only_names_(options.find<Strings>("only")),
+        only_operators_(options.find<Strings>("only_ops")),
         ports_(options.find<Strings>("also_convert")),
+        kept_ports_(options.find<Strings>("keep_io")),
+        has_only_names_(options.find<Strings>("only") != nullptr),
+        has_only_operators_(options.find<Strings>("only_ops") != nullptr),
         converts_all_(options.get<std::string>("convert_io") == "all") {}
 
   bool excludes(const Step& step) {
     bool any = false;
+    if (step.node && has_only_names_) any |= !only_names_.match(step.node->name);
+    if (step.node && has_only_operators_) any |= !only_operators_.match(step.node->op_type);
     for (const Read& read : step.reads)
       if (stored_tensor(read.source)) any |= names_.match(read.source->name);
     for (const Node* node = step.node; node; node = node->graph().parent()) {
@@ -53,12 +60,14 @@ class Selection {
     return any;
   }
 
-  bool converts(const Value* port) { return ports_.match(port->name) || converts_all_; }
+  bool converts(const Value* port) {
+ const bool is_kept = kept_ports_.match(port->name);
+ return (ports_.match(port->name) || converts_all_) && !is_kept; }
 
   // Not an error, since the models of a package all get the same options.
   void warn_of_unmatched(Rewriter& rewriter) const {
     for (const auto& [option, patterns] :
-         {std::pair("exclude", &names_), {"exclude_ops", &operators_}, {"also_convert", &ports_}})
+         {std::pair("exclude", &names_), {"exclude_ops", &operators_}, {"only", &only_names_}, {"only_ops", &only_operators_}, {"also_convert", &ports_}, {"keep_io", &kept_ports_}})
       if (const Strings left = patterns->unmatched(); !left.empty())
         rewriter.warn(
             text("{} names {}, which matches nothing that holds floats", option, some_names(left)));
@@ -67,7 +76,12 @@ class Selection {
  private:
   NamePatterns names_;
   NamePatterns operators_;
+  NamePatterns only_names_;
+  NamePatterns only_operators_;
   NamePatterns ports_;
+  NamePatterns kept_ports_;
+  bool has_only_names_;
+  bool has_only_operators_;
   bool converts_all_;
 };
 
@@ -187,7 +201,10 @@ Surgeon convert_precision() {
                   {"weights_only", OptionType::boolean, "false",
                    "Stores the weights in the new type, and computes as before."},
                   {"keep_mixed", OptionType::boolean, "true",
-                   "In a model that mostly computes in 16 bits, leaves what it has in float32."}},
+                   "In a model that mostly computes in 16 bits, leaves what it has in float32."},
+ {"only", OptionType::strings, "", "Converts only the nodes of these names. * stands for any text."},
+ {"only_ops", OptionType::strings, "", "Converts only these operators."},
+ {"keep_io", OptionType::strings, "", "Inputs and outputs that also_convert and convert_io=all leave out."}},
       .declines = decline_codes(),
       .run =
           [](Rewriter& rewriter) {

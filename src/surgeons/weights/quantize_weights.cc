@@ -6,6 +6,7 @@
 #include "ir/copy.h"
 #include "rewrite/engine.h"
 #include "surgeons/weights/budget.h"
+#include "surgeons/weights/by_rules.h"
 #include "surgeons/weights/experts.h"
 #include "surgeons/weights/formats.h"
 
@@ -104,6 +105,7 @@ void warn_of_unused_patterns(Rewriter& rewriter, const Settings& settings) {
 void quantize(Rewriter& rewriter) {
   const Settings settings(rewriter);
   warn_of_unused_patterns(rewriter, settings);
+  if (has_format_rules(rewriter.options())) return quantize_by_rules(rewriter, quantize);
   const Candidates candidates(rewriter, settings);
   if (settings.standard && !candidates.weights.empty() &&
       !has_blocked_dequantize(rewriter.model().graph()))
@@ -124,7 +126,7 @@ Surgeon quantize_weights() {
   return {
       .name = "QuantizeWeights",
       .summary = "Rounds the weights of products, embeddings and experts to 4 or 8 bits.",
-      .options = weights::option_specs(),
+      .options = weights::with_rule_options(weights::option_specs()),
       .declines = {"already-quantized", "excluded", "kernel-limit", "no-gain", "not-an-embedding",
                    "router", "shape-mismatch", "shared-weight", "weight-layout"},
       .run = weights::quantize,
