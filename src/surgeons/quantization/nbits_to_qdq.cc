@@ -121,7 +121,7 @@ Surgeon matmul_nbits_to_dequantize_linear() {
                       {"exclude", OptionType::strings, "",
                        "Nodes to leave, by their name or that of their codes or result. * stands "
                        "for any text."}},
-          .declines = {"has-g_idx", "weight-layout"},
+          .declines = {"has-g_idx", "not-constant", "weight-layout"},
           .run = Surgeon::visiting({{{nbits::kOp}, visit_nbits}})};
 }
 
