@@ -62,8 +62,8 @@ class BuilderQuantizer {
     read_exclusions();
     read_promotions(method);
     read_kernel_options();
-    const auto operators = builder_list(
-        settings_.take({"int4_op_types_to_quantize", "op_types_to_quantize"}), '/');
+    const auto operators =
+        builder_list(settings_.take({"int4_op_types_to_quantize", "op_types_to_quantize"}), '/');
     const auto lists = [&](const char* op) { return std::ranges::count(operators, op) > 0; };
     const bool shares = settings_.boolean({"shared_embeddings", "int4_tied_embeddings"}, true);
     const WeightRule::Format of_experts = read_expert_format(format);
@@ -192,8 +192,8 @@ void read_genai_wishes(PassSettings& settings, Builder& builder) {
 
 void read_export_settings(PassSettings& settings, ExportRequest& request) {
   request.trusts_remote_code = settings.boolean({"hf_remote"}, false);
-  if (const auto token = settings.take({"hf_token"}); token && token->json().is_string() &&
-                                                      token->string().size() > sizeof("false"))
+  if (const auto token = settings.take({"hf_token"});
+      token && token->json().is_string() && token->string().size() > sizeof("false"))
     token->refuse("holds a token, which graft does not read from there", "set HF_TOKEN instead");
   const auto name = settings.take({"filename"});
   if (!name) return;
@@ -218,8 +218,9 @@ Builder read_model_builder(PassSettings& settings, PassContext& context) {
   if (const auto extra = settings.take({"extra_options"})) settings.override_with(*extra);
   settings.require_off({"metadata_only"},
                        "graft apply writes a genai_config.json for any package that has none");
-  settings.require_off({"exclude_embeds", "exclude_lm_head", "include_hidden_states"},
-                       "graft exports the whole model; graft extract can cut out a part afterwards");
+  settings.require_off(
+      {"exclude_embeds", "exclude_lm_head", "include_hidden_states"},
+      "graft exports the whole model; graft extract can cut out a part afterwards");
   settings.require_off({"use_paged_attention", "disable_qkv_fusion"},
                        "the target's profile decides how attention is fused");
   if (const auto mode = settings.take({"quant_mode"})) mode->choice({"default"});
@@ -257,7 +258,8 @@ Builder read_mobius_builder(PassSettings& settings, PassContext& context) {
   builder.provider = fusing_provider(context, pass);
   if (given) check_bfloat16(*given, builder);
   builder.is_standard = builder.provider.empty() && context.provider != "openvino";
-  if (context.provider == "openvino" || context.provider == "qnn" || context.provider == "vitisai") {
+  if (context.provider == "openvino" || context.provider == "qnn" ||
+      context.provider == "vitisai") {
     builder.provider = context.provider;
     builder.device = context.device;
     if (builder.device.empty()) builder.device = context.provider == "openvino" ? "cpu" : "npu";

@@ -16,8 +16,8 @@ constexpr uint64_t kUsualTokens = 16384;
 constexpr const char* kDataHint = "give the text with --calibration_data FILE.txt";
 
 WeightFormat read_format(PassSettings& settings) {
-  return {read_bits(settings.take({"bits"}), 4), read_block_size(settings.take({"group_size"}), 128),
-          settings.boolean({"sym"}, false)};
+  return {read_bits(settings.take({"bits"}), 4),
+          read_block_size(settings.take({"group_size"}), 128), settings.boolean({"sym"}, false)};
 }
 
 WeightFormat read_override(const Field& entry) {
@@ -121,7 +121,9 @@ std::string choose_text(const std::optional<Field>& given, PassContext& context)
     if (file.empty()) file = text_file_of(config);
     const auto samples = data_setting(config, "pre_process_data_config", "max_samples");
     const auto length = data_setting(config, "pre_process_data_config", "max_seq_len");
-    const auto capped = [](const Field& field) { return std::min<uint64_t>(field.count(), 1 << 24); };
+    const auto capped = [](const Field& field) {
+      return std::min<uint64_t>(field.count(), 1 << 24);
+    };
     if (samples && length) tokens = std::max<uint64_t>(2, capped(*samples) * capped(*length));
     if (file.empty()) tokens = std::min(tokens, kUsualTokens);
   }
@@ -153,8 +155,8 @@ void read_selective_mixed_precision(PassSettings& settings, PassContext& context
   // The names with "high_precision" are those of later versions of Olive.
   const std::string algorithm =
       named->choice({"k_quant_last", "k_quant_down", "k_quant_mixed", "high_precision_lm_head",
-                     "high_precision_mlp_down", "high_precision_mlp_down_qkv", "snr", "snr_relative",
-                     "iqe", "iqe_relative", "kld_gradient"});
+                     "high_precision_mlp_down", "high_precision_mlp_down_qkv", "snr",
+                     "snr_relative", "iqe", "iqe_relative", "kld_gradient"});
   const WeightFormat usual = read_format(settings);
   const WeightFormat high = {
       read_bits(settings.take({"high_bits"}), 8),

@@ -41,8 +41,8 @@ class NodeRules {
   }
 
   std::vector<Action> actions(PassSettings& settings) const {
-    const OptionTexts options = {
-        {"accuracy_level", std::to_string(read_accuracy_level(settings.take({"accuracy_level"}), 0))}};
+    const OptionTexts options = {{"accuracy_level", std::to_string(read_accuracy_level(
+                                                        settings.take({"accuracy_level"}), 0))}};
     const std::string place = settings.pass().place();
     if (!is_exported_) return {quantizer_of(main_, options, place, Share::all)};
     return {quantizer_of(main_, options, place, Share::main),
@@ -107,25 +107,28 @@ std::vector<Action> read_block_wise_rtn(PassSettings& settings, PassContext& con
     rules.add_node(name, kKeepFloats);
   const Names included = settings.strings({"nodes_to_include"});
   for (const std::string& name : included) rules.add_node(name, {.quantize = true});
-  rules.add({{}, format.over(included.empty() ? WeightRule::Format{.quantize = true} : kKeepFloats)});
+  rules.add(
+      {{}, format.over(included.empty() ? WeightRule::Format{.quantize = true} : kKeepFloats)});
   context.note(settings.pass(),
                text("{}; routers and tables of angles stay floats", kRoundingDifference));
   return rules.actions(settings);
 }
 
 std::vector<Action> read_k_quant(PassSettings& settings, PassContext& context) {
-  const WeightRule::Format format = {.bits = read_bits(settings.take({"bits"}), 4),
-                                     .block_size = read_block_size(settings.take({"block_size"}), 32),
-                                     .symmetric = false,
-                                     .quantize = true};
+  const WeightRule::Format format = {
+      .bits = read_bits(settings.take({"bits"}), 4),
+      .block_size = read_block_size(settings.take({"block_size"}), 32),
+      .symmetric = false,
+      .quantize = true};
   NodeRules rules(context);
   for (const std::string& name : settings.strings({"nodes_to_exclude"}))
     rules.add_node(name, kKeepFloats);
   if (const auto custom = settings.take({"customized_weight_config"})) {
     for (const auto& [name, entry] : custom->members()) {
       PassSettings own(entry);
-      rules.add_node(name, {read_bits(own.take({"bits"}), format.bits.value_or(0)),
-                            read_block_size(own.take({"group_size"}), format.block_size.value_or(0))});
+      rules.add_node(name,
+                     {read_bits(own.take({"bits"}), format.bits.value_or(0)),
+                      read_block_size(own.take({"group_size"}), format.block_size.value_or(0))});
       own.finish();
     }
   }
@@ -175,7 +178,8 @@ std::vector<Action> read_float_to_float16(PassSettings& settings, PassContext& c
 
 std::vector<Action> read_peephole_optimizer(PassSettings& settings, PassContext& context) {
   bool simplifies = false;
-  for (const char* key : {"onnxscript_optimize", "onnxoptimizer_optimize", "fuse_reshape_operations"})
+  for (const char* key :
+       {"onnxscript_optimize", "onnxoptimizer_optimize", "fuse_reshape_operations"})
     simplifies = settings.boolean({key}, true) || simplifies;
   const bool drops_casts = settings.boolean({"cast_chain_elimination"}, false);
   // Each rewrite imports the domains that it needs.

@@ -9,7 +9,8 @@
 #include "olive/recipe.h"
 #include "olive/weight_formats.h"
 
-// Reads the passes other than GraphSurgeries. Each function throws `Error` for what it cannot honour.
+// Reads the passes other than GraphSurgeries. Each function throws `Error` for what it cannot
+// honour.
 namespace graft {
 
 inline constexpr const char* kRoundingDifference =

@@ -232,7 +232,7 @@ class Reader {
 }  // namespace
 
 Workflow parse_workflow(std::string_view source, bool has_model,
- const std::string& calibration_data) {
+                        const std::string& calibration_data) {
   const Json root = parse_json(source);
   return Reader(Field(root, ""), calibration_data).read(has_model);
 }

@@ -26,8 +26,9 @@ struct Capture {
 class NeedsCapture : public UsageError {
  public:
   explicit NeedsCapture(const std::string& checkpoint)
-      : UsageError(checkpoint + ": the recipe has to export this checkpoint",
-                   "run it with the graft command, or with onnx_graft.capture and its config argument"),
+      : UsageError(
+            checkpoint + ": the recipe has to export this checkpoint",
+            "run it with the graft command, or with onnx_graft.capture and its config argument"),
         checkpoint_(checkpoint) {}
 
   const std::string& checkpoint() const { return checkpoint_; }

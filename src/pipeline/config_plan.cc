@@ -98,7 +98,8 @@ class BuildPlanner {
 
   void add_actions(const std::vector<Action>& actions) {
     for (const Action& action : actions) {
-      const bool rounds = action.kind == Action::Kind::quantize || action.kind == Action::Kind::halve;
+      const bool rounds =
+          action.kind == Action::Kind::quantize || action.kind == Action::Kind::halve;
       if (rounds && options_.exact)
         throw UsageError(text("{} is not exact", action.place), "leave out --exact");
       const StandIn stand_in =
@@ -187,15 +188,16 @@ bool is_checkpoint(const fs::path& model) {
 
 // All builds start from one export.
 void add_export(const Workflow& workflow, const ApplyOptions& options, Plan& plan) {
-  const auto first = std::ranges::find_if(workflow.builds, [](auto& build) { return !!build.builder; });
+  const auto first =
+      std::ranges::find_if(workflow.builds, [](auto& build) { return !!build.builder; });
   if (first == workflow.builds.end()) return;
   const Builder& builder = first->builder.value();
   for (const Workflow::Build& build : workflow.builds) {
     if (!build.builder || build.builder->request != builder.request ||
         build.builder->provider != builder.provider)
-      throw Error(text("the build {} needs another export than {} gives", quote(build.name),
-                       builder.place),
-                  "put it in a workflow of its own");
+      throw Error(
+          text("the build {} needs another export than {} gives", quote(build.name), builder.place),
+          "put it in a workflow of its own");
     if (!build.components.empty() || !options.components.empty())
       throw Error(text("{} makes a whole package, so no components can be named", builder.place));
   }

@@ -15,7 +15,11 @@ class FileJob final : public Job {
  public:
   FileJob(const Plan& plan, const Plan::Output& output, const ApplyOptions& options,
           const WhileWaiting& while_waiting)
-      : plan_(plan), options_(options), wishes_(output.genai), groups_(groups_for_lone_model(output)), path_(output.path) {
+      : plan_(plan),
+        options_(options),
+        wishes_(output.genai),
+        groups_(groups_for_lone_model(output)),
+        path_(output.path) {
     if (plan.is_from_config && !path_.empty() && !is_model_file(path_))
       path_ /= plan.input.filename();
     if (!options.dry_run) output_.emplace(path_, while_waiting);

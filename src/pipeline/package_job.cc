@@ -87,9 +87,9 @@ class PackageJob final : public Job {
       report.models.push_back(std::move(result.report));
       if (!result.changed && !asks_for_layout(groups)) continue;
       WriteOptions write = write_options(options_, groups, *model);
-      if (plan_.capture &&
-          (plan_.export_request ||
-           std::ranges::none_of(groups, [](auto* group) { return group->layout.has_value(); })))
+      if (plan_.capture && (plan_.export_request || std::ranges::none_of(groups, [](auto* group) {
+                              return group->layout.has_value();
+                            })))
         write.save_as_external_data = true;
       writer_.replace_model(*component, std::move(model), std::move(write));
     }

@@ -82,7 +82,7 @@ Step fixing_step(const ApplyOptions& options, const std::map<std::string, int64_
 
 Plan make_plan(const ApplyOptions& options, const std::optional<fs::path>& input,
                const fs::path& output, std::optional<VerifyOptions> checks,
- const std::optional<Capture>& capture) {
+               const std::optional<Capture>& capture) {
   check_combination(options);
   Plan plan;
   plan.verify = std::move(checks);
@@ -92,7 +92,8 @@ Plan make_plan(const ApplyOptions& options, const std::optional<fs::path>& input
   if (!options.execution_provider.empty())
     plan.target = &find_target(options.execution_provider, options.device);
   if (options.config.empty() && options.config_json.empty()) {
-    plan.outputs.push_back({capture && output.empty() ? Capture::kDefaultOutput : output, {group_of_flags(options, plan)}});
+    plan.outputs.push_back({capture && output.empty() ? Capture::kDefaultOutput : output,
+                            {group_of_flags(options, plan)}});
   } else {
     const bool calibrates = add_config(options, !input || !input->empty(), output, plan);
     ApplyOptions flags = options;

@@ -80,7 +80,7 @@ struct Plan {
 /// model is in memory. Throws `UsageError`.
 Plan make_plan(const ApplyOptions& options, const std::optional<std::filesystem::path>& input,
                const std::filesystem::path& output, std::optional<VerifyOptions> checks = {},
- const std::optional<Capture>& capture = {});
+               const std::optional<Capture>& capture = {});
 
 const Registry& registry_of(const ApplyOptions& options);
 

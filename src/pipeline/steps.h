@@ -17,7 +17,8 @@ Step padded_step(SurgeonRequest request, const ApplyOptions& options, bool is_us
 void add_stage(StepGroup& group, const Stage& stage, const ApplyOptions& options,
                std::string_view provider = {});
 
-/// Adds the target's stages, and calls `add_precision` at its place among them. `target` may be null.
+/// Adds the target's stages, and calls `add_precision` at its place among them. `target` may be
+/// null.
 void add_profile(StepGroup& group, const Target* target, const ApplyOptions& options,
                  const std::function<void()>& add_precision);
 

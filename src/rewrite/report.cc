@@ -88,13 +88,13 @@ std::string to_json(const Report& report) {
   Json models = Json::array();
   for (const ModelReport& model : report.models) models.push_back(json_of(model));
   Json whole = {{"version", kReportVersion},
-                      {"input", report.input},
-                      {"output", report.output},
-                      {"target", report.target},
-                      {"models", models},
-                      {"files_written", report.files_written},
-                      {"bytes_written", report.bytes_written},
-                      {"warnings", report.warnings}};
+                {"input", report.input},
+                {"output", report.output},
+                {"target", report.target},
+                {"models", models},
+                {"files_written", report.files_written},
+                {"bytes_written", report.bytes_written},
+                {"warnings", report.warnings}};
   if (!report.differences.empty()) whole["differences"] = report.differences;
   return dump_json(whole, 2) + "\n";
 }

@@ -58,7 +58,6 @@ SAME_EXAMPLES = """
 """
 SAME = [
     *(f"{surgeon}/example" for surgeon in SAME_EXAMPLES.split()),
-    "AttentionMaskToSequenceLengths/fixed_batch",
     "RemoveInitializerFromInputs/old_ir",
     "RemoveInputs/list_closes_up",
 ]
@@ -66,7 +65,6 @@ SAME = [
 # Olive crashes on these, or changes what they compute.
 OLIVE_BREAKS = [
     "AddIntermediateTensorsToOutputs/all",
-    "AttentionMaskToSequenceLengths/example",
     "ExposeQuantizedOutput/still_read",
     "MatMulAddToGemm/rank_3_with_relu",
     "QDQToClip/example",
@@ -123,6 +121,18 @@ def test_same_as_olive(name, tmp_path):
     theirs = pair.theirs()
     assert pair.before.graph not in (pair.ours.graph, theirs.graph)
     assert [v.name for v in pair.ours.graph.input] == [v.name for v in theirs.graph.input]
+    for feeds in pair.feed_sets():
+        assert_same(run(theirs, feeds), run(pair.ours, feeds))
+
+
+@pytest.mark.parametrize("case", ["example", "fixed_batch"])
+def test_the_same_lengths_as_olive_in_another_order(case, tmp_path):
+    """Olive also drops the input_ids that these cases have only for its sake."""
+    pair = Comparison(f"AttentionMaskToSequenceLengths/{case}", tmp_path)
+    theirs = pair.theirs()
+    ours = {v.name: v.type for v in pair.ours.graph.input if v.name != "input_ids"}
+    assert ours == {v.name: v.type for v in theirs.graph.input}
+    assert list(ours) == ["total_seq_len", "past_seq_len", "q"]
     for feeds in pair.feed_sets():
         assert_same(run(theirs, feeds), run(pair.ours, feeds))
 

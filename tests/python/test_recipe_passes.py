@@ -144,7 +144,11 @@ def test_a_tied_table_is_shared_with_the_head(settings, tables):
     [
         ([builder(int4_algo_config="k_quant_mixed")], (0, 1, 4, 7, 10, 11), "q k v down"),
         ([builder(extra_options={"matmul_mixed_precision": "last_matmul:int8"})], (), ""),
-        ([of("SelectiveMixedPrecision", algorithm="k_quant_mixed")], (0, 1, 3, 6, 9, 11), "q k v down"),
+        (
+            [of("SelectiveMixedPrecision", algorithm="k_quant_mixed")],
+            (0, 1, 3, 6, 9, 11),
+            "q k v down",
+        ),
         ([of("SelectiveMixedPrecision", algorithm="k_quant_down")], (0, 1, 3, 6, 9, 11), "down"),
         ([of("SelectiveMixedPrecision", algorithm="k_quant_last")], (), ""),
     ],
@@ -157,16 +161,16 @@ def test_layers_are_promoted_by_their_position(passes, layers, parts):
     assert made.with_bits(8) == promoted | {"lm_head"}
 
 
-def with_outliers(name):
+def scaled(pattern, factor, rows=slice(None)):
     model = decoder()
-    [tensor] = [x for x in model.graph.initializer if name in x.name]
-    weight = onnx.numpy_helper.to_array(tensor).copy()
-    weight[::32] *= 12
-    tensor.CopyFrom(onnx.numpy_helper.from_array(weight, tensor.name))
+    for tensor in [x for x in model.graph.initializer if re.search(pattern, x.name)]:
+        weight = onnx.numpy_helper.to_array(tensor).copy()
+        weight[rows] *= factor
+        tensor.CopyFrom(onnx.numpy_helper.from_array(weight, tensor.name))
     return model
 
 
-@pytest.mark.parametrize("algorithm", ["snr", "iqe", "kld_gradient"])
+@pytest.mark.parametrize("algorithm", ["snr", "iqe"])
 @pytest.mark.parametrize(
     ("name", "promoted"),
     [
@@ -177,11 +181,19 @@ def with_outliers(name):
 def test_the_most_sensitive_weight_is_promoted(algorithm, name, promoted):
     mix = of("SelectiveMixedPrecision", algorithm=algorithm, ratio=0.99, group_size=32)
     mix["high_group_size"] = 16
-    text = write_text(Path("text.txt"), np.random.default_rng(0).integers(0, 256, (4, 64)))
-    flags = ("--calibration_data", text) if algorithm == "kld_gradient" else ()
-    made = Made(recipe(mix, of("Rtn"), builder()), with_outliers(name), *flags)
+    with_outliers = scaled(name, 12, slice(None, None, 32))
+    made = Made(recipe(mix, of("Rtn"), builder()), with_outliers)
     assert made.with_bits(8) == promoted
     assert made.formats() == {(4, 32), (8, 16)}
+
+
+def test_divergence_promotes_the_weights_that_reach_the_output():
+    mix = of("SelectiveMixedPrecision", algorithm="kld_gradient", ratio=0.56, group_size=32)
+    text = write_text(Path("text.txt"), np.random.default_rng(0).integers(0, 256, (4, 64)))
+    muted = scaled(r"o_proj|0\.mlp\.down_proj", 1e-3)
+    passes = mix, of("Gptq"), of("Rtn", lm_head=True), builder()
+    made = Made(recipe(*passes), muted, "--calibration_data", text)
+    assert made.with_bits(8) == {"1.gate_proj", "1.up_proj", "1.down_proj", "lm_head"}
 
 
 @pytest.mark.parametrize("algorithm", ["snr_relative", "iqe_relative"])
@@ -198,7 +210,9 @@ def test_each_weight_goes_to_the_first_pass_that_takes_it():
     write_text(Path("text.txt"), np.random.default_rng(0).integers(0, 256, (16, 64)))
     overrides = {"model.layers.1.self_attn.k_proj": {"bits": 8}, "lm_head": {"group_size": 16}}
     gptq = of("gptq", group_size=32, data_config="own", overrides=overrides)
-    rtn = of("rtn", bits=8, group_size=64, embeds=True, overrides={"model.layers.0.mlp.up_proj": {}})
+    rtn = of(
+        "rtn", bits=8, group_size=64, embeds=True, overrides={"model.layers.0.mlp.up_proj": {}}
+    )
     made = Made(recipe(gptq, rtn, builder(), data_configs=[data]))
     assert made.with_bits(8) == {"embed_tokens", "1.q_proj", "1.k_proj", "1.v_proj"}
     assert (made.formats("embed_tokens"), made.formats("lm_head")) == ({(8, 64)}, {(4, 32)})
@@ -265,7 +279,9 @@ def test_qdq_has_the_numbers_of_the_builder():
 
 
 def test_quantisers_after_a_builder_find_its_nodes():
-    custom = {"decoder/model/layers.1/self_attn/v_proj/MatMul_node_41": {"bits": 8, "group_size": 16}}
+    custom = {
+        "decoder/model/layers.1/self_attn/v_proj/MatMul_node_41": {"bits": 8, "group_size": 16}
+    }
     kept = ["lm_head/MatMul_node_9"]
     first = of("OnnxKQuantQuantization", customized_weight_config=custom, nodes_to_exclude=kept)
     second = of("OnnxBlockWiseRtnQuantization", bits=8, block_size=64)
@@ -336,7 +352,10 @@ def test_float16(settings, ends, halved):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"dim_param": ["S", "T"], "dim_value": [5, 2]}, {"input_name": ["x"], "input_shape": [[5, 128]]}],
+    [
+        {"dim_param": ["S", "T"], "dim_value": [5, 2]},
+        {"input_name": ["x"], "input_shape": [[5, 128]]},
+    ],
 )
 def test_fixed_shapes(settings):
     result, done = apply_to_file(of("DynamicToFixedShape", **settings), chain())
@@ -348,7 +367,9 @@ def test_the_builders_dimensions_are_found():
     names = ["batch_size", "sequence_length", "total_sequence_length", "past_sequence_length"]
     fix = of("DynamicToFixedShape", dim_param=names, dim_value=[1, 4, 12, 8])
     made = Made(recipe(builder("fp32"), fix))
-    shapes = {x.name: [y.dim_value for y in x.type.tensor_type.shape.dim] for x in made.model.graph.input}
+    shapes = {
+        x.name: [y.dim_value for y in x.type.tensor_type.shape.dim] for x in made.model.graph.input
+    }
     assert (shapes["input_ids"], shapes["attention_mask"]) == ([1, 4], [1, 12])
     assert shapes["past_key_values.1.key"] == [1, 2, 8, 16]
 
@@ -359,7 +380,10 @@ OTHER_DATA = {"load_dataset_config": {"data_name": "allenai/c4"}}
 @pytest.mark.parametrize(
     ("passes", "message"),
     [
-        ([of("QuaRot"), builder(), of("StaticLLM")], '"QuaRot", and passes.p2 is of type "StaticLLM"'),
+        (
+            [of("QuaRot"), builder(), of("StaticLLM")],
+            '"QuaRot", and passes.p2 is of type "StaticLLM"',
+        ),
         ([of("Rtn")], "passes.p0 gives a checkpoint"),
         ([builder(), of("Rtn")], "passes.p1 works on a checkpoint"),
         ([of("Rtn"), of("Gptq"), builder()], "passes.p1 comes after"),
@@ -372,9 +396,15 @@ OTHER_DATA = {"load_dataset_config": {"data_name": "allenai/c4"}}
         ([builder(int4_blocksize=32)], "int4_block_size"),
         ([builder(int4_block_size=24)], "int4_block_size is 24"),
         ([builder(int4_algo_config="hqq")], 'int4_algo_config is "hqq"'),
-        ([builder(extra_options={"num_hidden_layers": 2})], "extra_options.num_hidden_layers is not"),
+        (
+            [builder(extra_options={"num_hidden_layers": 2})],
+            "extra_options.num_hidden_layers is not",
+        ),
         ([builder(extra_options={"filename": "../x.onnx"})], "extra_options.filename must"),
-        ([builder(extra_options={"matmul_mixed_precision": "all:int8"})], "matmul_mixed_precision is"),
+        (
+            [builder(extra_options={"matmul_mixed_precision": "all:int8"})],
+            "matmul_mixed_precision is",
+        ),
         ([builder("fp32", use_8bits_moe=True)], "use_8bits_moe is true"),
         ([of("Rtn", bits=2), builder()], "passes.p0.bits is 2"),
         ([of("Rtn", group_size=-1), builder()], "group_size is -1"),
@@ -386,7 +416,10 @@ OTHER_DATA = {"load_dataset_config": {"data_name": "allenai/c4"}}
         ([of("SelectiveMixedPrecision", algorithm="snr"), of("Rtn"), builder()], 'no "ratio"'),
         ([of("SelectiveMixedPrecision", algorithm="k_quant_last"), builder()], "has no effect"),
         ([builder(), of("OnnxBlockWiseRtnQuantization", axis=1)], "axis is 1"),
-        ([builder(), of("MatMulNBitsToQDQ", nodes_to_exclude=["/a/MatMul"])], "nodes_to_exclude[0]"),
+        (
+            [builder(), of("MatMulNBitsToQDQ", nodes_to_exclude=["/a/MatMul"])],
+            "nodes_to_exclude[0]",
+        ),
         ([builder(), of("OnnxFloatToFloat16", max_finite_val=100)], "max_finite_val is 100"),
         ([builder(), of("DynamicToFixedShape", dim_param=["batch_size"])], "as many items"),
         ([builder(), of("GraphSurgeries", surgeries=[{"surgeon": "Nothing"}])], "surgeries[0]"),
@@ -419,9 +452,21 @@ def test_the_input_and_the_flags_are_checked_too(model, flags, message):
 @pytest.mark.parametrize(
     ("config", "model", "message"),
     [
-        (recipe(builder(extra_options={"prune_lm_head": True})), chain(), "prune_lm_head cannot be"),
-        (recipe(builder(int4_nodes_to_exclude=["/model/layers.7/mlp/up_proj/MatMul"])), None, "layers.7"),
-        (recipe(builder("fp32", enable_cuda_graph=True), provider="CUDA"), None, "enable_cuda_graph cannot"),
+        (
+            recipe(builder(extra_options={"prune_lm_head": True})),
+            chain(),
+            "prune_lm_head cannot be",
+        ),
+        (
+            recipe(builder(int4_nodes_to_exclude=["/model/layers.7/mlp/up_proj/MatMul"])),
+            None,
+            "layers.7",
+        ),
+        (
+            recipe(builder("fp32", enable_cuda_graph=True), provider="CUDA"),
+            None,
+            "enable_cuda_graph cannot",
+        ),
     ],
 )
 def test_what_only_the_model_rules_out_is_an_error_too(config, model, message):

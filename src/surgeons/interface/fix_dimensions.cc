@@ -57,7 +57,8 @@ InputShapes read_shapes(std::string_view written) {
     if (!list.starts_with('['))
       throw UsageError(text("{} is not a shape for {}", quote(list), quote(name)), kShapeSyntax);
     Ints& shape = shapes[name];
-    for (const std::string_view item : split_list(std::string_view(list).substr(1, list.size() - 2))) {
+    for (const std::string_view item :
+         split_list(std::string_view(list).substr(1, list.size() - 2))) {
       Sizes one;
       add_size(one, name, item);
       shape.push_back(one.at(name));
@@ -73,7 +74,8 @@ void miss(Rewriter& rewriter, const std::string& problem, const std::string& hin
   if (treatment == "warn") rewriter.warn(problem);
 }
 
-// Adds the sizes that the shapes give to named dimensions, and drops the shapes that change nothing.
+// Adds the sizes that the shapes give to named dimensions, and drops the shapes that change
+// nothing.
 void add_sizes_of(Rewriter& rewriter, InputShapes& shapes, Sizes& sizes) {
   std::erase_if(shapes, [&](const auto& entry) {
     const auto& [name, shape] = entry;
@@ -92,8 +94,7 @@ void add_sizes_of(Rewriter& rewriter, InputShapes& shapes, Sizes& sizes) {
       if (const Symbol* symbol = as_symbol(size); symbol && symbol->kind == Symbol::Kind::named)
         add_size(sizes, symbol->name, std::to_string(shape[axis]));
     }
-    if (!fits)
-      throw Error(text("{} is {}, and cannot be {}", input, input->declared.type, shape));
+    if (!fits) throw Error(text("{} is {}, and cannot be {}", input, input->declared.type, shape));
     return is_fixed;
   });
 }
@@ -149,8 +150,8 @@ void keep_pending(Rewriter& rewriter, Sizes& sizes) {
         model.metadata, [key = fixed_size_key(name)](auto& item) { return item.first == key; });
     if (record == model.metadata.end()) {
       miss(rewriter, text("the model has no dimension named {}", quote(name)),
-                  names.empty() ? "none of its dimensions has a name"
-                                : suggest(name, {names.begin(), names.end()}));
+           names.empty() ? "none of its dimensions has a name"
+                         : suggest(name, {names.begin(), names.end()}));
       return true;
     }
     if (record->second != std::to_string(size))
@@ -227,16 +228,24 @@ Surgeon fix_dimensions() {
   return {
       .name = "FixDimensions",
       .summary = "Gives symbolic dimensions fixed sizes, and works out those that follow.",
-      .options = {{.name = "sizes",
-                   .type = OptionType::string,
-                   .default_value = "",
-                   .help = R"(The size of each, as {"batch": 1} or [batch=1].)",
-                   .required = true,
-                   .validate =
-                       [](const OptionValue& value) { read_sizes(std::get<std::string>(value)); }},
- {.name = "shapes", .type = OptionType::json, .help = R"(Whole shapes of inputs too, as {"pixels": [1, 3, 224, 224]}. sizes may then be {}.)",
-  .validate = [](const OptionValue& value) { read_shapes(std::get<std::string>(value)); }},
- {"missing", OptionType::string, "error", "What to do about a name that the model does not have.", {"error", "warn", "ignore"}}},
+      .options =
+          {{.name = "sizes",
+            .type = OptionType::string,
+            .default_value = "",
+            .help = R"(The size of each, as {"batch": 1} or [batch=1].)",
+            .required = true,
+            .validate = [](const OptionValue& value) { read_sizes(std::get<std::string>(value)); }},
+           {.name = "shapes",
+            .type = OptionType::json,
+            .help =
+                R"(Whole shapes of inputs too, as {"pixels": [1, 3, 224, 224]}. sizes may then be {}.)",
+            .validate =
+                [](const OptionValue& value) { read_shapes(std::get<std::string>(value)); }},
+           {"missing",
+            OptionType::string,
+            "error",
+            "What to do about a name that the model does not have.",
+            {"error", "warn", "ignore"}}},
       .run = fix_sizes};
 }
 

@@ -61,13 +61,18 @@ class Selection {
   }
 
   bool converts(const Value* port) {
- const bool is_kept = kept_ports_.match(port->name);
- return (ports_.match(port->name) || converts_all_) && !is_kept; }
+    const bool is_kept = kept_ports_.match(port->name);
+    return (ports_.match(port->name) || converts_all_) && !is_kept;
+  }
 
   // Not an error, since the models of a package all get the same options.
   void warn_of_unmatched(Rewriter& rewriter) const {
-    for (const auto& [option, patterns] :
-         {std::pair("exclude", &names_), {"exclude_ops", &operators_}, {"only", &only_names_}, {"only_ops", &only_operators_}, {"also_convert", &ports_}, {"keep_io", &kept_ports_}})
+    for (const auto& [option, patterns] : {std::pair("exclude", &names_),
+                                           {"exclude_ops", &operators_},
+                                           {"only", &only_names_},
+                                           {"only_ops", &only_operators_},
+                                           {"also_convert", &ports_},
+                                           {"keep_io", &kept_ports_}})
       if (const Strings left = patterns->unmatched(); !left.empty())
         rewriter.warn(
             text("{} names {}, which matches nothing that holds floats", option, some_names(left)));
@@ -202,9 +207,11 @@ Surgeon convert_precision() {
                    "Stores the weights in the new type, and computes as before."},
                   {"keep_mixed", OptionType::boolean, "true",
                    "In a model that mostly computes in 16 bits, leaves what it has in float32."},
- {"only", OptionType::strings, "", "Converts only the nodes of these names. * stands for any text."},
- {"only_ops", OptionType::strings, "", "Converts only these operators."},
- {"keep_io", OptionType::strings, "", "Inputs and outputs that also_convert and convert_io=all leave out."}},
+                  {"only", OptionType::strings, "",
+                   "Converts only the nodes of these names. * stands for any text."},
+                  {"only_ops", OptionType::strings, "", "Converts only these operators."},
+                  {"keep_io", OptionType::strings, "",
+                   "Inputs and outputs that also_convert and convert_io=all leave out."}},
       .declines = decline_codes(),
       .run =
           [](Rewriter& rewriter) {

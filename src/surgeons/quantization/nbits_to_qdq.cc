@@ -103,8 +103,9 @@ void visit_nbits(Rewriter& rewriter, const Node& node) {
   if (const auto* names = rewriter.options().find<std::vector<std::string>>("exclude");
       names && std::ranges::any_of(*names, is_called))
     return;
-  std::ignore = rewriter.rewrite(
-      node, [&](Match& m, Edit& edit) { return to_dequantize_linear(m, edit, rewriter.options()); });
+  std::ignore = rewriter.rewrite(node, [&](Match& m, Edit& edit) {
+    return to_dequantize_linear(m, edit, rewriter.options());
+  });
 }
 
 }  // namespace

@@ -64,9 +64,10 @@ class RuledQuantizer {
       replace_readers(rewriter_, settings_, parts_[i].weight, rounded[i]);
     round_experts();
     if (shrunk_ > 0)
-      rewriter_.warn(text("{} weights got smaller blocks than were asked for, as the target needs "
-                          "whole blocks in each row",
-                          shrunk_));
+      rewriter_.warn(
+          text("{} weights got smaller blocks than were asked for, as the target needs "
+               "whole blocks in each row",
+               shrunk_));
   }
 
  private:
@@ -201,7 +202,9 @@ std::vector<OptionSpec> with_rule_options(std::vector<OptionSpec> specs) {
       {.name = "formats",
        .type = OptionType::json,
        .help = R"(Rules that give weights their formats: [{"is": ["head"], "bits": 8}].)",
-       .validate = [](const OptionValue& value) { read_format_rules(std::get<std::string>(value)); }});
+       .validate = [](const OptionValue& value) {
+         read_format_rules(std::get<std::string>(value));
+       }});
   specs.push_back({.name = "sensitive_share",
                    .type = OptionType::real,
                    .help = "The share of all numbers that count as sensitive in formats.",

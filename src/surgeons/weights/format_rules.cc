@@ -70,7 +70,8 @@ Settings FormatChoice::over(Settings settings) const {
 std::vector<FormatRule> read_format_rules(const std::string& source) {
   const Json list = parse_json(source);
   if (!list.is_array() || !std::all_of(list.begin(), list.end(), std::mem_fn(&Json::is_object)))
-    throw UsageError("it must be a list of rules", R"(write such as [{"is": ["head"], "bits": 8}])");
+    throw UsageError("it must be a list of rules",
+                     R"(write such as [{"is": ["head"], "bits": 8}])");
   std::vector<FormatRule> rules;
   for (const Json& entry : list) rules.push_back(read_format_rule(entry));
   return rules;

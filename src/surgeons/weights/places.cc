@@ -116,8 +116,8 @@ class Layers {
 
 Place place_called(std::string_view name) {
   static const std::vector<std::string> names = {
-      "head", "inner", "embedding", "expert",            "tied",            "gemm",
-      "qkv",  "down",  "key_layer", "key_layer_rounded", "recurrent_layer", "sensitive"};
+      "head", "inner",     "embedding",         "expert",          "tied",     "gemm", "qkv",
+      "down", "key_layer", "key_layer_rounded", "recurrent_layer", "sensitive"};
   const auto found = std::ranges::find(names, name);
   if (found == names.end())
     throw UsageError(text("there is no place {}", quote(name)), suggest(name, names));

@@ -79,8 +79,9 @@ std::vector<Unit> units_of(const std::vector<Weight>& weights,
     if (!weights[i].is_multiplied()) continue;
     size_t unit = units.size();
     if (places[i].front().has(Place::qkv))
-      unit = attentions.try_emplace(before_reshapes(weights[i].readers.front().node->input(0)), unit)
-                 .first->second;
+      unit =
+          attentions.try_emplace(before_reshapes(weights[i].readers.front().node->input(0)), unit)
+              .first->second;
     if (unit == units.size()) units.emplace_back();
     units[unit].members.push_back(i);
     units[unit].elements += static_cast<double>(weights[i].matrix.size());
