@@ -4,7 +4,10 @@
 
 #include "base/strings.h"
 #include "cli/arguments.h"
+#include "graft/error.h"
 #include "package/overview.h"
+#include "package/placement.h"
+#include "pipeline/profiles.h"
 
 namespace graft::cli {
 namespace {
@@ -30,20 +33,35 @@ class Inspect final : public Command {
   void declare(Arguments& arguments) override {
     arguments.option("MODEL", first_, "The model or package to describe", true);
     arguments.option("OTHER", second_, "Show only what differs in this one");
+    arguments.option("--execution_provider", provider_,
+                     "Show only the nodes that this provider would leave to the CPU, fail at or "
+                     "miscompute");
+    arguments.option("--device", device_, "The provider's device, if it has several");
   }
 
   int run() override {
-    Overviews shown = overviews_of(first_);
-    if (!second_.empty()) shown = differences(shown, overviews_of(second_));
     bool printed = false;
-    for (const auto& [component, overview] : shown) printed = print(component, overview) || printed;
+    for (const auto& [component, overview] : overviews())
+      printed = print(component, overview) || printed;
     if (!printed) fmt::print("no difference in interface, operator counts or weight sizes\n");
     return 0;
   }
 
  private:
+  Overviews overviews() const {
+    if (provider_.empty() && !device_.empty())
+      throw UsageError("a device needs an execution provider");
+    if (provider_.empty())
+      return second_.empty() ? overviews_of(first_)
+                             : differences(overviews_of(first_), overviews_of(second_));
+    if (!second_.empty()) throw UsageError("--execution_provider is for one model, not two");
+    return placement_overviews(first_, find_target(provider_, device_).kernels());
+  }
+
   std::string first_;
   std::string second_;
+  std::string provider_;
+  std::string device_;
 };
 
 }  // namespace

@@ -2,13 +2,14 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace graft {
 
 /// What a provider's kernels take of block-quantised weights.
 struct QuantizedKernels {
-  std::string_view provider;
+  std::string provider;
   /// It has GatherBlockQuantized.
   bool looks_up = false;
   /// It has MoE and QMoE.
@@ -25,8 +26,8 @@ struct QuantizedKernels {
   int64_t accuracy_level = 0;
 };
 
-/// By the provider's short name. Those of the CPU if none is named.
-const QuantizedKernels& quantized_kernels_of(std::string_view provider);
+/// From the provider's table, by its short name. Those of the CPU if none is named.
+QuantizedKernels quantized_kernels_of(std::string_view provider);
 
 /// Whether the provider's MoE takes experts whose two layers read rows of these `widths`.
 bool takes_float_experts(std::string_view provider, std::span<const int64_t> widths);

@@ -11,38 +11,18 @@ constexpr DType kF32 = DType::float32;
 constexpr DType kF16 = DType::float16;
 constexpr DType kBf16 = DType::bfloat16;
 
-// The kernels that a provider lacks, of those that some provider has.
-struct Gap {
-  std::string_view provider;
-  std::string_view op;  // Empty for all.
-  DType dtype;          // Undefined for all.
-};
-
-constexpr Gap kGaps[] = {
-    {"cpu", {}, kBf16},
-    {"cpu", "BiasGelu", kF16},
-    {"cpu", "PackedMultiHeadAttention", {}},
-    {"cuda", "GroupQueryAttention", kF32},
-    {"cuda", "QMoE", kF32},
-    {"dml", {}, kBf16},
-    {"dml", "MoE", {}},
-    {"dml", "PackedMultiHeadAttention", {}},
-    {"dml", "QMoE", {}},
-    {"webgpu", {}, kBf16},
-    {"webgpu", "PackedMultiHeadAttention", {}},
-};
-
 }  // namespace
 
 const RuntimeOp* find_runtime_op(OpId op) {
   static const std::vector<DType> floats = {kF32, kF16, kBf16};
   static const std::vector<RuntimeOp> ops = {
       {gqa::kOp,
-       16,
+       17,
        4,
        {"num_heads", "kv_num_heads", "scale", "softcap", "local_window_size", "do_rotary",
         "rotary_interleaved", "smooth_softmax", "qk_output", "k_quant_type", "v_quant_type",
-        "kv_cache_bit_width", "qk_norm_epsilon"},
+        "kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon", "causal",
+        "sliding_window_cache"},
        floats},
       {mha::kOp, 10, 4, {"num_heads", "scale", "unidirectional", "mask_filter_value"}, floats},
       {ms("PackedMultiHeadAttention"),
@@ -57,6 +37,7 @@ const RuntimeOp* find_runtime_op(OpId op) {
        2,
        {"axis", "epsilon", "stash_type"},
        {kF32, kF16, kBf16, DType::float64}},
+      {ms("GroupNorm"), 3, 1, {"groups", "epsilon", "activation", "channels_last"}, {kF32, kF16}},
       {ms("Gelu"), 1, 1, {}, floats},
       {ms("BiasGelu"), 2, 1, {}, floats},
       {ms("FastGelu"), 2, 1, {}, floats},
@@ -66,7 +47,11 @@ const RuntimeOp* find_runtime_op(OpId op) {
        1,
        {"interleaved", "num_heads", "rotary_embedding_dim", "scale", "is_packed_batching"},
        floats},
-      {ms("MatMulNBits"), 6, 1, {"K", "N", "bits", "block_size", "accuracy_level"}, floats},
+      {ms("MatMulNBits"),
+       6,
+       1,
+       {"K", "N", "bits", "block_size", "accuracy_level", "weight_prepacked"},
+       floats},
       {ms("GatherBlockQuantized"),
        4,
        1,
@@ -76,14 +61,17 @@ const RuntimeOp* find_runtime_op(OpId op) {
        8,
        1,
        {"k", "activation_type", "swiglu_fusion", "activation_alpha", "activation_beta",
-        "swiglu_limit", "normalize_routing_weights", "use_sparse_mixer"},
+        "swiglu_limit", "swiglu_limit_after_activation", "normalize_routing_weights",
+        "use_sparse_mixer"},
        floats},
       {qmoe::kOp,
-       15,
+       21,
        1,
        {"k", "activation_type", "swiglu_fusion", "activation_alpha", "activation_beta",
-        "swiglu_limit", "normalize_routing_weights", "use_sparse_mixer", "expert_weight_bits",
-        "block_size", "quant_type", "weights_prepacked", "accuracy_level"},
+        "swiglu_limit", "swiglu_limit_after_activation", "normalize_routing_weights",
+        "use_sparse_mixer", "expert_weight_bits", "block_size", "quant_type", "weights_prepacked",
+        "accuracy_level", "fc1_expert_weight_bits", "fc2_expert_weight_bits",
+        "fc3_expert_weight_bits"},
        floats},
   };
   const auto found = std::ranges::find(ops, op, &RuntimeOp::op);
@@ -100,27 +88,8 @@ const RuntimeOp* find_runtime_op(const Node& node) {
                                                                    : find_runtime_op(node.op());
 }
 
-bool provider_runs(std::string_view provider, OpId op, DType dtype) {
-  return std::ranges::none_of(kGaps, [&](const Gap& gap) {
-    return gap.provider == provider && (gap.op.empty() || gap.op == op.type) &&
-           (gap.dtype == DType::undefined || gap.dtype == dtype);
-  });
-}
-
-bool provider_broadcasts_skip(std::string_view provider) {
-  return provider != "cuda" && provider != "webgpu";
-}
-
-bool provider_takes_attention_bias(std::string_view provider) {
-  return provider.empty() || provider == "cpu" || provider == "webgpu";
-}
-
-bool provider_borrows_caches(std::string_view provider) {
-  return provider.empty() || provider == "cpu" || provider == "cuda";
-}
-
 bool provider_normalizes_heads(std::string_view provider) {
-  return provider.empty() || provider == "cuda" || provider == "webgpu";
+  return provider_takes(provider, gqa::kOp, {"head_norms", "rotation"});
 }
 
 }  // namespace graft

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graft/node.h"
+#include "ops/provider_kernels.h"
 
 // ONNX Runtime's own operators: their slots, attributes and kernels.
 namespace graft {
@@ -28,6 +29,7 @@ enum Slot : uint8_t {
   kValueScale,
   kQueryNorm,
   kKeyNorm,
+  kNewTokens,  ///< `query_seqlens`: for each row, how many of the new tokens are real.
 };
 inline constexpr float kDefaultNormEpsilon = 1e-6F;
 }  // namespace gqa
@@ -93,18 +95,6 @@ struct RuntimeOp {
 const RuntimeOp* find_runtime_op(OpId op);
 /// The same for a node, whose opset decides whether LayerNormalization is ONNX's or the runtime's.
 const RuntimeOp* find_runtime_op(const Node& node);
-
-/// Whether a provider, by its short name, can run the operator. True if none is named.
-bool provider_runs(std::string_view provider, OpId op, DType dtype);
-
-/// CUDA's strict mode refuses a skip of another shape, and WebGPU has computed it wrongly.
-bool provider_broadcasts_skip(std::string_view provider);
-
-/// Whether its GroupQueryAttention can be given an `attention_bias` that grows with the keys.
-bool provider_takes_attention_bias(std::string_view provider);
-
-/// Whether its GroupQueryAttention can read another layer's cache, given no keys of its own.
-bool provider_borrows_caches(std::string_view provider);
 
 /// Whether its GroupQueryAttention can normalize each head of the queries and keys.
 bool provider_normalizes_heads(std::string_view provider);

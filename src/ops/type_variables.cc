@@ -7,7 +7,6 @@
 #include <map>
 
 #include "graft/model.h"
-#include "ops/operators.h"
 #include "ops/runtime_ops.h"
 
 namespace graft {
@@ -60,43 +59,6 @@ constexpr SpelledTypes kSpelledTypes[] = {
 constexpr std::pair<std::string_view, size_t> kSettingInputs[] = {
     {"Dropout", 1}, {"OneHot", 0}, {"OneHot", 1}, {"Resize", 1}};
 
-// Beside the operators that only move elements, and those in the table of the runtime's own.
-constexpr std::string_view kCudaBfloat16[] = {"Add",
-                                              "Attention",
-                                              "ConstantOfShape",
-                                              "Div",
-                                              "Dropout",
-                                              "Erf",
-                                              "Exp",
-                                              "Gemm",
-                                              "If",
-                                              "IsInf",
-                                              "IsNaN",
-                                              "LayerNormalization",
-                                              "Loop",
-                                              "MatMul",
-                                              "Max",
-                                              "Min",
-                                              "Mod",
-                                              "Mul",
-                                              "Neg",
-                                              "RMSNormalization",
-                                              "Relu",
-                                              "ReduceSum",
-                                              "RotaryEmbedding",
-                                              "Scan",
-                                              "Sigmoid",
-                                              "ScatterND",
-                                              "ScatterElements",
-                                              "Softmax",
-                                              "Sqrt",
-                                              "Sub",
-                                              "Sum",
-                                              "Tanh",
-                                              "Trilu",
-                                              "Where",
-                                              "TensorScatter"};
-
 std::optional<std::vector<TypeVariable>> spelled_variables(const Node& node) {
   const auto* row = std::ranges::find(kSpelledTypes, node.op(), &SpelledTypes::op);
   if (row == std::end(kSpelledTypes) || node.input_count() > row->inputs.size() ||
@@ -144,15 +106,6 @@ std::vector<TypeVariable> schema_variables(const Node& node, const onnx::OpSchem
   return variables;
 }
 
-bool cuda_computes_bfloat16(const Node& node) {
-  if (const RuntimeOp* runtime = find_runtime_op(node))
-    return std::ranges::count(runtime->dtypes, DType::bfloat16) > 0;
-  if (node.is("DepthToSpace") || node.is("SpaceToDepth")) return false;
-  if (node.is("Where") && node.graph().opsets().version() < 16) return false;
-  return has_trait(node.op(), Trait::moves_data) ||
-         (node.op().domain.empty() && std::ranges::count(kCudaBfloat16, node.op().type) > 0);
-}
-
 }  // namespace
 
 bool is_working_float(DType dtype) { return std::ranges::count(kWorkingFloats, dtype) > 0; }
@@ -168,9 +121,12 @@ std::optional<std::vector<TypeVariable>> type_variables_of(const Node& node) {
 }
 
 bool provider_computes(std::string_view provider, const Node& node, DType dtype) {
-  if (!provider_runs(provider, node.op(), dtype)) return false;
-  // Where float16 has no kernel, ONNX Runtime casts to float32 by itself. For bfloat16 it does not.
-  return provider != "cuda" || dtype != DType::bfloat16 || cuda_computes_bfloat16(node);
+  // A few kernels that move bfloat16 about are of no use without one that multiplies it.
+  if (dtype == DType::bfloat16 && !provider_runs(provider, "MatMul", dtype)) return false;
+  const int64_t opset = node.graph().opsets().version();
+  const auto runs = [&](DType each) { return provider_runs(provider, node.op(), each, opset); };
+  // The table gives the first input's types, which may be those of codes or indices.
+  return runs(dtype) || (runs(DType::undefined) && std::ranges::none_of(kWorkingFloats, runs));
 }
 
 const AttentionSlots* attention_slots_of(OpId op) {

@@ -6,7 +6,7 @@
 #include "base/strings.h"
 #include "graft/error.h"
 #include "graft/text.h"
-#include "ops/quantized_kernels.h"
+#include "ops/runtime_ops.h"
 #include "pipeline/profiles_clean_up.h"
 #include "pipeline/profiles_qnn.h"
 #include "pipeline/profiles_raising.h"
@@ -71,12 +71,12 @@ const std::vector<Target>& all_targets() {
 
 std::vector<Stage> stages_of(const Target& target) {
   if (target.surgeons.empty()) return {kExpansion};
-  std::vector<Stage> stages = {
-      kCleanUp,
-      target.lacks.empty() ? kRaising : kStandardRaising,
-      quantized_kernels_of(target.provider).has_experts ? kExperts : kExpansion,
-      {"", target.surgeons}};
+  std::vector<Stage> stages = {kCleanUp,
+                               target.lacks.empty() ? kRaising : kStandardRaising,
+                               provider_runs(target.kernels(), moe::kOp) ? kExperts : kExpansion,
+                               {"", target.surgeons}};
   if (target.provider == "cuda") stages.push_back(kHeadNorms);
+  std::ranges::copy(target.finishing, std::back_inserter(stages));
   stages.push_back(kSweep);
   return stages;
 }

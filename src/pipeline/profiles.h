@@ -22,6 +22,14 @@ struct Target {
   std::string_view surgeons = {};
   /// Operators without a kernel. A target that has some is reached by lowering.
   std::vector<OpId> lacks = {};
+  /// Its name in the table of kernels, if that is not the provider's.
+  std::string_view backend = {};
+  /// The provider compiles runs of nodes, so even a small one on the CPU cuts the model in two.
+  bool compiles = false;
+  /// They come last, but for the sweep.
+  std::vector<Stage> finishing = {};
+
+  std::string_view kernels() const { return backend.empty() ? provider : backend; }
 };
 
 const std::vector<Target>& all_targets();

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
-#include "analysis/analysis.h"
 #include "graft/surgeon.h"
 #include "graft/text.h"
-#include "ops/runtime_ops.h"
+#include "graft/walk.h"
+#include "package/placement.h"
 #include "pipeline/attention_count.h"
 #include "pipeline/profiles.h"
 
@@ -70,34 +71,48 @@ void warn_of_attention(const Target& target, const Registry& registry, const Mod
          work.at_operators);
 }
 
-std::string why_left(OpId op, const ModelReport& report, const Registry& registry) {
+// What a surgeon said when it left such a node, or what else the user can do. May be empty.
+std::string why_left(const Misplaced& group, const ModelReport& report, const Registry& registry) {
+  const OpId op = group.nodes.front()->op();
   if (op == OpId("Range"))
     return "one that depends only on sizes becomes a constant once --fixed_param_dict fixes them";
   for (const SurgeonReport& surgeon : report.surgeons) {
-    if (traits_of(surgeon, registry).attention == AttentionRole::raises) continue;
     SurgeonReport at_op{surgeon.name};
     std::ranges::copy_if(surgeon.declines, std::back_inserter(at_op.declines),
                          [&](const Decline& decline) { return decline.op == to_string(op); });
-    if (!at_op.declines.empty()) return describe_declines(at_op);
+    if (!at_op.declines.empty() && traits_of(surgeon, registry).attention == AttentionRole::none)
+      return describe_declines(at_op);
   }
-  return op.domain.empty() ? "no step of the profile could lower it"
-                           : "no step of the profile lowers it; try --onnx_standard on the input";
+  return {};
 }
 
-// The analysis is asked only if the type occurs at all.
-bool multiplies_in_bfloat16(const Model& model) {
-  const Graph& graph = model.graph();
-  const auto is_declared = [](const Value* value) {
-    const Tensor* weights = value->initializer();
-    return (weights ? weights->dtype() : value->declared.type.dtype) == DType::bfloat16;
-  };
-  if (std::ranges::none_of(graph.inputs(), is_declared) &&
-      std::ranges::none_of(graph.initializers(), is_declared))
-    return false;
-  Analysis analysis(model);
-  return std::ranges::any_of(graph.nodes(), [&](const Node* node) {
-    return node->is("MatMul") && analysis.dtype(node->input(1)) == DType::bfloat16;
+bool is_bfloat16_model(const std::vector<Misplaced>& groups) {
+  return std::ranges::any_of(groups, [](const Misplaced& group) {
+    return group.nodes.front()->is("MatMul") &&
+           group.verdict.reason.find("bfloat16") != std::string::npos;
   });
+}
+
+void warn_of_placement(const Target& target, const Registry& registry, const Model& model,
+                       ModelReport& report) {
+  constexpr size_t kMostReasons = 5;
+  std::vector<Misplaced> groups = misplaced_nodes(model, target.kernels());
+  if (is_bfloat16_model(groups)) {
+    report.warnings.push_back(
+        text("the model is bfloat16, in which the {} provider lacks kernels; give --precision fp32",
+             target.provider));
+    return;
+  }
+  if (!target.compiles) std::erase_if(groups, [](const auto& group) { return group.is_cheap; });
+  for (const Misplaced& group : std::views::take(groups, kMostReasons)) {
+    const std::string why = why_left(group, report, registry);
+    report.warnings.push_back(text("{} (the first is {}){}{}", describe(group, target.provider),
+                                   quote(label(*group.nodes.front())), why.empty() ? "" : "; ",
+                                   why));
+  }
+  if (groups.size() > kMostReasons)
+    report.warnings.push_back(
+        text("there are more; graft inspect --execution_provider {} lists all", target.provider));
 }
 
 }  // namespace
@@ -114,17 +129,8 @@ std::string describe_declines(const SurgeonReport& report) {
 
 void warn_of_shortfalls(const Target& target, const Registry& registry, const Model& model,
                         ModelReport& report) {
-  const auto& left = report.operators_after;
   warn_of_attention(target, registry, model, report);
-  if (target.provider == "cpu" && multiplies_in_bfloat16(model))
-    report.warnings.emplace_back(
-        "the model is bfloat16, in which ONNX Runtime's CPU provider lacks kernels; export it in "
-        "float32, as graft capture does with --precision fp32");
-  for (const OpId op : target.lacks)
-    if (const auto found = left.find(to_string(op)); found != left.end())
-      report.warnings.push_back(text("{} has no {}, and {} {} left: {}", target.provider, op,
-                                     found->second, found->second == 1 ? "is" : "are",
-                                     why_left(op, report, registry)));
+  warn_of_placement(target, registry, model, report);
 }
 
 }  // namespace graft

@@ -8,6 +8,7 @@
 #include "ops/runtime_ops.h"
 #include "ops/schema.h"
 #include "rewrite/engine.h"
+#include "rewrite/placement_check.h"
 
 namespace graft {
 namespace {
@@ -84,6 +85,7 @@ Outcome Commit::check() {
   if (!changes_ || !edit_.replacements_.empty()) GRAFT_TRY(plan_replacements());
   select_needed_nodes();
   GRAFT_TRY(check_nodes());
+  GRAFT_TRY(check_provider());
   for (const Replacement& replacement : replacements_)
     if (!is_spliced(replacement.value->producer())) GRAFT_TRY(check_type(replacement));
   GRAFT_TRY(plan_order());
@@ -190,10 +192,26 @@ Outcome Commit::check_node(const Node& node) const {
   if (dtype != DType::undefined &&
       std::ranges::find(runtime->dtypes, dtype) == runtime->dtypes.end())
     return Outcome::declined("dtype", text("{} does not take {}", node.op(), dtype));
-  if (!provider_runs(engine_.provider(), node.op(), dtype))
-    return Outcome::declined("no-kernel", text("the {} provider has no {} kernel for {}",
-                                               engine_.provider(), dtype, node.op()));
   return Outcome::ok();
+}
+
+Outcome Commit::check_provider() const {
+  if (!has_kernel_table(engine_.provider())) return Outcome::ok();
+  Substitution edit{root_, {}, {}, {}, {}};
+  for (const auto* nodes : {&nodes_, &further_nodes_})
+    std::ranges::copy_if(*nodes, std::back_inserter(edit.added),
+                         [&](const Node* node) { return !is_spliced(node); });
+  for (const Replacement& replacement : replacements_) {
+    edit.replaced.push_back(replacement.original);
+    edit.replacements.push_back(replacement.value);
+  }
+  if (changes_) {
+    for (const auto& [node, draft] : changes_->amendments) {
+      edit.amended.push_back(node);
+      edit.added.push_back(draft);
+    }
+  }
+  return check_placement(engine_.provider(), engine_.analysis(), edit);
 }
 
 Outcome Commit::check_type(const Replacement& replacement) const {

@@ -45,6 +45,7 @@ class Commit {
   bool is_spliced(const Node* node) const { return changes_ && changes_->spliced.contains(node); }
   Outcome check_nodes() const;
   Outcome check_node(const Node& node) const;
+  Outcome check_provider() const;
   Outcome check_type(const Replacement& replacement) const;
   Node* first_place() const;
   Outcome plan_order();

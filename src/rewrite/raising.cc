@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/walk.h"
+#include "ops/provider_kernels.h"
 #include "rewrite/build.h"
 #include "tensor/widening.h"
 
@@ -12,6 +13,12 @@ OptionSpec runtime_ops_option(std::string_view operators, int64_t standard_since
   return {"runtime_ops", OptionType::boolean, "false",
           text("Below opset {}, use ONNX Runtime's {} instead of declining.", standard_since,
                operators)};
+}
+
+bool uses_standard(const Match& m, OpId standard, int64_t standard_since) {
+  return m.opset() >= standard_since &&
+         (provider_runs(m.provider(), standard, DType::undefined, m.opset()) ||
+          !m.options().get<bool>("runtime_ops"));
 }
 
 Outcome prove_available(Match& m, OpId standard, int64_t standard_since) {

@@ -11,6 +11,10 @@ namespace graft::raising {
 /// The `runtime_ops` option. `operators` names what it permits.
 OptionSpec runtime_ops_option(std::string_view operators, int64_t standard_since);
 
+/// Whether to write the standard operator: the model has it, and the provider does or the
+/// runtime's own is not permitted.
+bool uses_standard(const Match& m, OpId standard, int64_t standard_since);
+
 /// Declines as "opset" unless the model has the standard operator or `runtime_ops` is set.
 Outcome prove_available(Match& m, OpId standard, int64_t standard_since);
 

@@ -15,6 +15,16 @@
 namespace graft::surgeons {
 namespace {
 
+bool takes_bias(const Match& m, const Attention& attention) {
+  std::vector<std::string_view> forms = {"attention_bias"};
+  if (attention.sinks) forms.emplace_back("head_sink");
+  return provider_takes(m.provider(), gqa::kOp, forms);
+}
+
+bool borrows_caches(const Match& m) {
+  return provider_takes(m.provider(), gqa::kOp, {"borrowed_cache"});
+}
+
 // The kernel may lay the cache out in its own way, and in a shared buffer it is longer than the
 // keys. So only `users`, which all become kernels, may read it.
 Outcome prove_cache_is_private(Match& m, const std::vector<Attention>& users,
@@ -103,7 +113,7 @@ Outcome choose_form(Match& m, Edit& edit, const Attention& attention, bool by_le
                        mask.padding));
       return apart;
     }
-    if (!provider_takes_attention_bias(m.provider()))
+    if (!takes_bias(m, attention))
       return m.decline("padding-is-read", "{}; padding=none fuses it for inputs without padding",
                        apart.reason().message);
   }
@@ -160,8 +170,8 @@ Outcome plan_layer(Match& m, Edit& edit, Layer& layer) {
   if (!mask.causal)
     return m.decline("not-causal", "a query sees later keys, and the kernel never lets it");
 
-  const bool right = m.options().get<std::string>("padding") != "any" &&
-                     !(m.exact() && provider_takes_attention_bias(m.provider()));
+  const bool right =
+      m.options().get<std::string>("padding") != "any" && !(m.exact() && takes_bias(m, attention));
   if (mask.padding) GRAFT_TRY(choose_form(m, edit, attention, right, mask, layer.form));
   layer.may_assume_positions = right && !layer.has_bias() && !m.exact();
   assume_mask_means(edit, mask, m.dtype(attention.query.value));
@@ -173,10 +183,6 @@ Outcome plan_layer(Match& m, Edit& edit, Layer& layer) {
     edit.note_limit(
         "continued-prompt-batch",
         "several new tokens after a past need a batch of 1, or the kernel stops with an error");
-  if (layer.has_bias() && !provider_takes_attention_bias(m.provider()))
-    edit.note_limit(
-        "bias-kernel",
-        text("padding=any needs a {} kernel that takes an attention bias", m.provider()));
   return Outcome::ok();
 }
 
@@ -252,7 +258,7 @@ Outcome stage_layer(Match& m, Edit& edit, const Layer& layer, const Node* lender
 // agree with it on where the tokens of a row end.
 Outcome prove_cache_can_change(Match& m, Edit& edit, const Layer& owner) {
   std::vector<Attention> users = {owner.attention};
-  if (provider_borrows_caches(m.provider()))
+  if (borrows_caches(m))
     std::ranges::move(borrowers_of(m.analysis(), owner.attention), std::back_inserter(users));
   GRAFT_TRY(prove_cache_is_private(m, users, &Attention::key_cache));
   GRAFT_TRY(prove_cache_is_private(m, users, &Attention::value_cache));
@@ -275,8 +281,7 @@ Outcome fuse_to_gqa(Match& m, Edit& edit) {
   GRAFT_TRY(read_attention(analysis, m.root(), attention));
   absorb_joined_cache(analysis, attention);
   absorb_blind_rows(analysis, attention);
-  const Node* lender =
-      provider_borrows_caches(m.provider()) ? absorb_borrowed_cache(analysis, attention) : nullptr;
+  const Node* lender = borrows_caches(m) ? absorb_borrowed_cache(analysis, attention) : nullptr;
   Layer layer{attention};
   GRAFT_TRY(plan_layer(m, edit, layer));
   if (!lender) GRAFT_TRY(prove_cache_can_change(m, edit, layer));

@@ -9,7 +9,7 @@ namespace {
 
 // The kernel takes the result's shape from `data`, and lets `skip` differ only by having no
 // batch. On the CPU it does not even check that, so it has to be proved here.
-Outcome prove_kernel_shapes(Match& m, Var data, Var skip) {
+Outcome prove_kernel_shapes(Match& m, OpId fused_op, Var data, Var skip) {
   GRAFT_TRY(m.prove_shape(data, "[..., S, H]"));
   GRAFT_TRY(m.prove_shape(skip, "[..., S, H]"));
   const Shape& whole = *m.shape(data);
@@ -22,7 +22,7 @@ Outcome prove_kernel_shapes(Match& m, Var data, Var skip) {
     m.bind("B", whole[0]);
     return m.prove_shape(skip, "[B, _, _]");
   }
-  if (provider_broadcasts_skip(m.provider())) return Outcome::ok();
+  if (provider_takes(m.provider(), fused_op, {"broadcast_skip"})) return Outcome::ok();
   return m.decline("broadcast-skip", "the {} kernel cannot broadcast {} over {}", m.provider(),
                    m.describe(skip), m.describe(data));
 }
@@ -46,7 +46,7 @@ Rule skip_norm_rule(OpId norm_op, OpId fused_op) {
       return m.decline("epsilon", "the kernel refuses an epsilon of {}", epsilon);
     GRAFT_TRY(m.prove_dtype(data, {DType::float32, DType::float16, DType::bfloat16}));
     GRAFT_TRY(m.prove_last_axis(old.int_or("axis", -1), sum));
-    GRAFT_TRY(prove_kernel_shapes(m, data, skip));
+    GRAFT_TRY(prove_kernel_shapes(m, fused_op, data, skip));
     // The standard operators broadcast these, and the kernel does not.
     for (const Value* parameter : {m[gamma], m[beta]}) {
       if (!parameter) continue;

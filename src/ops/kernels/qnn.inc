@@ -1,0 +1,3 @@
+R"(
+# What the qnn profile has on the NPU, beyond qnn-htp.inc.
+)"
