@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +27,10 @@ struct Target {
   std::string_view backend = {};
   /// The provider compiles runs of nodes, so even a small one on the CPU cuts the model in two.
   bool compiles = false;
+  /// In place of the usual raising.
+  std::optional<Stage> raising = {};
+  /// They come just before its own list.
+  std::vector<Stage> preparing = {};
   /// They come last, but for the sweep.
   std::vector<Stage> finishing = {};
 
