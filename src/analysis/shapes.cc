@@ -126,6 +126,7 @@ void attention(const NodeFacts& view, Types& out) {
 
 ShapeRules standard_rules() {
   ShapeRules rules = movement_shape_rules();
+  rules.insert(window_shape_rules().begin(), window_shape_rules().end());
   const auto add = [&](ShapeRule rule, std::initializer_list<std::string_view> ops) {
     for (const std::string_view op : ops) rules[op] = rule;
   };

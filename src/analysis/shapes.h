@@ -23,6 +23,7 @@ using ShapeRules = std::map<std::string_view, ShapeRule>;
 void same_as_input(const NodeFacts& view, std::vector<Type>& outputs);
 
 const ShapeRules& movement_shape_rules();
+const ShapeRules& window_shape_rules();
 const ShapeRules& runtime_shape_rules();
 
 }  // namespace graft

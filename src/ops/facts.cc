@@ -20,12 +20,23 @@ std::optional<Dim> from_start(const Dim& bound, const Dim& size) {
   return std::nullopt;
 }
 
+// From max(size - n, 0) to the end, there are min(size, n) elements.
+std::optional<Dim> length_of_tail(const Dim& first, const Dim& size) {
+  const Symbol* clamp = as_symbol(first);
+  if (!clamp || clamp->kind != Symbol::Kind::max) return std::nullopt;
+  for (size_t side = 0; side < 2; ++side)
+    if (clamp->args[side] == 0 && proved_at_most(clamp->args[1 - side], size))
+      return min(size, size - clamp->args[1 - side]);
+  return std::nullopt;
+}
+
 AxisSlice slice_axis(size_t axis, const Dim& size, const Dim& begin, const Dim& end, int64_t step) {
   if (step > 0) {
     const std::optional<Dim> first = from_start(begin, size);
     const std::optional<Dim> last = from_start(end, size);
     if (!first || !last) return {axis, first.value_or(Dim::blank()), Dim::blank(), step};
-    const Dim span = max(min(*last, size) - min(*first, size), 0);
+    const std::optional<Dim> tail = *last == size ? length_of_tail(*first, size) : std::nullopt;
+    const Dim span = tail ? *tail : max(min(*last, size) - min(*first, size), 0);
     // A start that needs clamping leaves no element, so a symbolic one can stay as it is.
     return {axis, size.value() && first->value() ? min(*first, size) : *first,
             floor_div(span + (std::min(step, kUnbounded) - 1), std::min(step, kUnbounded)), step};
