@@ -39,6 +39,11 @@ struct Attention {
   /// The standard operator, to which some runtimes take the lowest finite mask for minus infinity.
   bool is_standard = false;
 
+  /// Set before reading, by a caller that can deal with mask terms of rank 3 whose first axis is
+  /// batch * heads. Those are then listed.
+  bool takes_merged_terms = false;
+  std::vector<size_t> merged_terms;
+
   /// The operator, or the product with the values.
   const Node* last = nullptr;
   /// Where it is spelled out: the product of queries and keys.

@@ -264,7 +264,7 @@ class SpelledReader {
                            attention_.value));
     if (attention_.query.sizes.heads != query->heads) return unsupported(scores.input(0));
 
-    // No mask may widen the scores, or tell the rows of a merged batch and head axis apart.
+    // No mask may widen the scores.
     const Shape rows = {query->batch, query->heads, query->tokens};
     const auto has_rows = [&](const Shape* shape) {
       return shape &&
@@ -277,8 +277,11 @@ class SpelledReader {
       const Value* masked = masks_[i]->output();
       const Shape* mask = analysis_.shape(attention_.scores.terms[i].value);
       const Shape* shape = analysis_.shape(masked);
+      const bool is_merged =
+          shape && mask && shape->size() == 3 && mask->size() == 3 && mask->front() != 1;
+      if (is_merged) attention_.merged_terms.push_back(i);
       if (!(has_rows(shape) || (is_pinned && shape && shape->size() == 4)) || !mask ||
-          (shape->size() == 3 && mask->size() == 3 && mask->front() != 1))
+          (is_merged && !(attention_.takes_merged_terms && mask->front() == shape->front())))
         return Outcome::declined("unproven", text("the masked scores {} ({}) must start with {}",
                                                   masked, analysis_.type(masked), rows));
     }

@@ -73,9 +73,26 @@ bool columns_repeat(Analysis& analysis, const Value* value, int64_t shift) {
              content_digest(pairs.sliced(1, 0, 1)) == content_digest(pairs.sliced(1, 1, 1));
 }
 
+bool same_angle(Analysis& analysis, Element a, Element b, const Dim& pair, int depth = 0);
+
+// For neighbours in a Concat of the angles of several axes, such as a picture's rows and columns.
+bool same_in_each_piece(Analysis& analysis, const Node& join, Shape index, int depth) {
+  if (analysis.of(join).axis(0) != index.size() - 1) return false;
+  return std::ranges::all_of(join.inputs(), [&](const Value* piece) {
+    const Shape* shape = analysis.shape(piece);
+    const int64_t width = shape && !shape->empty() ? shape->back().value().value_or(1) : 1;
+    if (width % 2 != 0) return false;
+    const Dim pair = index_below("pair", width / 2);
+    index.back() = pair * 2;
+    const Element first{piece, index};
+    index.back() = pair * 2 + 1;
+    return width == 0 || same_angle(analysis, first, {piece, index}, pair, depth + 1);
+  });
+}
+
 // Whether two elements of a cosine or sine tensor are always equal. They differ in the last index
 // only.
-bool same_angle(Analysis& analysis, Element a, Element b, const Dim& pair, int depth = 0) {
+bool same_angle(Analysis& analysis, Element a, Element b, const Dim& pair, int depth) {
   a = trail(analysis, a).back();
   b = trail(analysis, b).back();
   if (a == b) return true;
@@ -90,6 +107,9 @@ bool same_angle(Analysis& analysis, Element a, Element b, const Dim& pair, int d
     return shift > 0 && leads_pair && columns_repeat(analysis, a.value, shift);
   }
   if (!node) return false;
+  if (node->is("Concat"))
+    return a.index.back() == pair * 2 && b.index.back() == pair * 2 + 1 &&
+           same_in_each_piece(analysis, *node, a.index, depth);
   if (const Shape* table = analysis.shape(node->input(0));
       node->is("Gather") && table && table->size() == 2 && analysis.of(*node).axis(0) == 0) {
     const Dim row = index_below("row", table->front());

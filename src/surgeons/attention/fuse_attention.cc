@@ -1,6 +1,8 @@
 #include "ir/symbolic.h"
 #include "ops/runtime_ops.h"
+#include "recognition/attention_outline.h"
 #include "rewrite/build.h"
+#include "rewrite/matcher.h"
 #include "rewrite/raising.h"
 #include "surgeons/attention/attention_bias.h"
 #include "surgeons/attention/attention_edits.h"
@@ -51,8 +53,21 @@ Heads attend(Edit& edit, const Attention& attention, const Heads& query, const V
           attention.output_sizes()};
 }
 
+// From [batch * heads, queries, keys] to the four axes that the operators take.
+void split_merged_terms(Edit& edit, Attention& attention) {
+  const Heads& query = attention.query;
+  for (const size_t index : attention.merged_terms) {
+    const Value*& term = attention.scores.terms[index].value;
+    const Value* shape = build::concat(
+        edit, {build::size_of(edit, query.value, 0), edit.ints({query.sizes.heads, 0, 0})}, 0);
+    term = edit.op("Reshape", {build::unsqueeze(edit, term, {1}), shape});
+  }
+}
+
 Outcome fuse(Match& m, Edit& edit) {
-  Attention attention;
+  if (!m.root().is("MatMul"))
+    return m.decline("unsupported-form", "graft reads only attentions that are made of MatMul");
+  Attention attention{.takes_merged_terms = true};
   GRAFT_TRY(read_attention(m.analysis(), m.root(), attention));
   if (attention.sinks)
     return m.decline("sinks", "it has sinks, which only GroupQueryAttention takes");
@@ -74,6 +89,7 @@ Outcome fuse(Match& m, Edit& edit) {
                     "an attention needs at least one key, or the kernel stops with an error");
   }
 
+  split_merged_terms(edit, attention);
   MaskMeaning meaning;
   const bool understood =
       static_cast<bool>(interpret_mask(m.analysis(), attention.scores, meaning));
@@ -99,12 +115,20 @@ Outcome fuse(Match& m, Edit& edit) {
 Surgeon fuse_attention() {
   Pattern p;
   p.root(spelled_attention(p));
+  // One that the pattern passes over is tried too, so that its decline names it.
+  const auto try_the_rest = [p](Rewriter& rewriter, const Node& softmax) {
+    const Node* product = product_weighted_by(softmax);
+    if (product && &product->graph() == &softmax.graph() &&
+        !for_each_match(p, *product, rewriter.analysis(), [](const auto&) { return true; }))
+      std::ignore = rewriter.rewrite(*product, fuse);
+  };
   return {.name = "FuseAttention",
           .summary = "Turns a spelled-out attention, whatever its mask, into one operator.",
           .options = {raising::runtime_ops_option("MultiHeadAttention", kAttentionOpset)},
           .declines = {"dtype", "opset", "padding-is-read", "sinks", "softcap", "unproven",
                        "unsupported-form", "used-elsewhere", "weak-mask"},
           .rules = {{std::move(p), fuse}},
+          .run = Surgeon::visiting({{{"Softmax"}, try_the_rest}}),
           .traits = {.attention = AttentionRole::raises, .out_of_scope = {"sinks"}}};
 }
 

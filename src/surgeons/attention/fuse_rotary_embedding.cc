@@ -62,8 +62,10 @@ Outcome fuse_spelled(Match& m, Edit& edit) {
   widen_to_whole_heads(m.analysis(), rotation);
 
   const Value* batch = build::size_of(edit, rotation.input.value, 0);
-  const Value* tokens =
-      build::size_of(edit, rotation.input.value, HeadSizes::token_axis(rotation.input.layout));
+  // Read from the inputs where it can be, so that all layers share their angles.
+  const Heads& input = rotation.input;
+  const Value* tokens = build::size_from_inputs(edit, input.sizes.tokens, input.value);
+  if (!tokens) tokens = build::size_of(edit, input.value, HeadSizes::token_axis(input.layout));
   const Value* grid = build::concat(edit, {batch, tokens}, 0);
   const Value* cos = per_token(edit, rotation.cos, rotation, grid);
   const Value* sin = per_token(edit, rotation.sin, rotation, grid);
@@ -110,8 +112,10 @@ Pattern spelled_outline() {
     return p.op("Reshape", {pairs, rest});
   };
   const auto products = [&](OpId op) { return p.op(op, {any("Mul"), any("Mul")}); };
-  const Var turned = p.any_of(
-      {p.op("Concat", {any("Neg"), p.value("half")}), stacked(any("Neg"), p.value("even"))});
+  const Var negated = p.any_of(
+      {p.op("Unsqueeze", {any("Neg"), rest}), p.op("Reshape", {any("Neg"), rest}), any("Neg")});
+  const Var swapped = p.op("Concat", {negated, p.value("first")});
+  const Var turned = p.optional("Cast", p.any_of({swapped, p.op("Reshape", {swapped, rest})}));
   p.root(p.any_of({p.op("Add", {any("Mul"), p.op("Mul", {turned, p.value("sin")})}),
                    p.op("Concat", {products("Sub"), products("Add")}),
                    stacked(products("Sub"), products("Add"))}));
