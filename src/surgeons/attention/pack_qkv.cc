@@ -35,6 +35,18 @@ const Value* common_source(Match& m, const Inputs& parts, const Ints& widths) {
   return cut->input(0);
 }
 
+// Whatever else reads a weight, such as the other branch of a merged decoder, keeps it in the file.
+Outcome prove_weight_is_own(Match& m, const Projection& part) {
+  const Node* reader = part.product;
+  for (const Value* value = part.weight(); value; value = reader ? reader->input(0) : nullptr) {
+    for (const Use& use : value->uses())
+      if (use.node != reader && (is_sink(*use.node) || !is_unused(*use.node)))
+        return m.decline("shared-weight", "{} has other uses, so it would be stored twice", value);
+    reader = value->producer();
+  }
+  return Outcome::ok();
+}
+
 Outcome pack_plain(Match& m, Edit& edit, const std::vector<Projection>& parts, const Ints& widths,
                    const Value*& packed) {
   // Weights that are transposed in the graph are joined as they are stored, which is a plain copy.
@@ -130,6 +142,7 @@ Outcome pack_projections(Match& m, Edit& edit, const Inputs& values, const Ints&
   }
   GRAFT_TRY(
       (parts[0].is_quantized() ? pack_quantized : pack_plain)(m, edit, parts, widths, packed));
+  for (const Projection& part : parts) GRAFT_TRY(prove_weight_is_own(m, part));
   if (named)
     packed =
         edit.op("Add", {packed, edit.constant(Tensor::concat(biases, 0), named->name + ".qkv")});
@@ -268,7 +281,7 @@ Surgeon pack_qkv_for_group_query_attention() {
       .name = "PackQKVForGroupQueryAttention",
       .summary = "Merges the query, key and value projections of a GroupQueryAttention into one.",
       .declines = {"mixed-projections", "not-a-projection", "not-constant", "shape-mismatch",
-                   "unproven", "used-elsewhere"},
+                   "shared-weight", "unproven", "used-elsewhere"},
       .run = Surgeon::visiting({{{gqa::kOp}, visit_unpacked}})};
 }
 
