@@ -30,6 +30,14 @@ std::optional<SurgeonRequest> activations_for(const Target& target) {
   return std::nullopt;
 }
 
+// Whether an option is given that means something only for weights in blocks.
+bool asks_for_blocks(const OptionTexts& given) {
+  return std::ranges::any_of(given, [](const auto& option) {
+    const std::string& name = option.first;
+    return name != "bits" && name != "bits_for" && name != "embeddings" && name != "exclude";
+  });
+}
+
 }  // namespace
 
 std::vector<SurgeonRequest> requests_for_precision(const ApplyOptions& options,
@@ -58,6 +66,9 @@ std::vector<SurgeonRequest> requests_for_precision(const ApplyOptions& options,
   if (!options.calibration_data.empty())
     given["calibration_data"] = dump_json(options.calibration_data);
   if (!options.max_size.empty()) given["max_size"] = dump_json(options.max_size);
+  if (asked.name == "int8" && !options.onnx_standard && !asks_for_blocks(given) &&
+      quantized_kernels_of(target ? target->provider : "").provider == "cpu")
+    given.try_emplace("dynamic", "encoders");
   std::vector<SurgeonRequest> requests;
   if (options.onnx_standard) {
     given.try_emplace("standard", "true");

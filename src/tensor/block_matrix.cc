@@ -62,23 +62,24 @@ void throw_not_finite(const std::string& name) {
 }
 
 BlockMatrix round_to_blocks(const Tensor& matrix, BlockFormat format, DType scale_type,
-                            const std::string& name) {
+                            const std::string& name, const GridRule& rule) {
   const int64_t rows = matrix.shape().at(0), columns = matrix.shape().at(1);
   const int64_t blocks = format.blocks(columns), code_bytes = blocks * format.block_bytes();
   const int64_t zero_bytes = format.zero_point_bytes(columns);
   const DType dtype = matrix.dtype();
   const auto ledger = std::make_shared<Ledger>(rows);
 
-  Pass pass{.name = text("round to {} bits in blocks of {}", format.bits, format.block_size),
-            .sources = {{matrix, columns}},
-            .results = {{DType::uint8, {rows, blocks, format.block_bytes()}, code_bytes},
-                        {scale_type, {rows, blocks}, blocks}}};
+  Pass pass{
+      .name = text("round to {} bits in blocks of {}{}", format.bits, format.block_size, rule.name),
+      .sources = {{matrix, columns}},
+      .results = {{DType::uint8, {rows, blocks, format.block_bytes()}, code_bytes},
+                  {scale_type, {rows, blocks}, blocks}}};
   if (!format.symmetric) pass.results.push_back({DType::uint8, {rows, zero_bytes}, zero_bytes});
   pass.compute = [=](const Pass::Blocks& part) {
     RowRounder rounder(format, columns, scale_type);
     std::vector<RowRounder::Loss> losses;
     for (int64_t row = 0; row < part.count; ++row) {
-      if (!rounder.take(dtype, part.sources[0] + row * columns * bit_width(dtype) / 8))
+      if (!rounder.take(dtype, part.sources[0] + row * columns * bit_width(dtype) / 8, rule.refine))
         throw_not_finite(name);
       losses.push_back(rounder.round());
       rounder.store({part.results[0] + row * code_bytes,

@@ -31,10 +31,16 @@ struct BlockMatrix {
   Tensor numbers() const;
 };
 
+/// Another way to choose the grids. The name tells it from all others.
+struct GridRule {
+  std::string name;
+  RowRounder::Refine refine;
+};
+
 /// Rounds each number of a float matrix to the nearest code, in one pass, when the result is read
 /// or written. That throws an `Error` with the `name` if a number is not finite.
 BlockMatrix round_to_blocks(const Tensor& matrix, BlockFormat format, DType scale_type,
-                            const std::string& name);
+                            const std::string& name, const GridRule& rule = {});
 
 /// For a row that `RowRounder::take` refused.
 [[noreturn]] void throw_not_finite(const std::string& name);

@@ -17,6 +17,7 @@ from onnx_graft._verification.weights import (
     PROJECTIONS,
     Source,
     Stored,
+    integer_product_ending_in,
     root_mean_squares,
     rows_of,
     sources_in,
@@ -26,6 +27,7 @@ from onnx_graft._verification.weights import (
 # In steps of the quantiser. Rounding to the nearest gives 0.29, and calibration somewhat more.
 FURTHEST_ROW, FURTHEST_RUN = 1.0, 0.7
 LARGEST_GAIN_ERROR = 0.02
+TANH_GELU = "tanh-gelu"
 NEAREST, MOST_RUNS = 8, 512
 FORMAT_ATTRIBUTES = ("accuracy_level", "block_size", "expert_weight_bits", "weights_prepacked")
 
@@ -84,7 +86,9 @@ def gathered(model: Model, runs: list[Run]) -> Array:
     return parts[0] if len(parts) == 1 else np.vstack(parts)
 
 
-def plain_form(node: NodeProto, weights: list[str]) -> list[NodeProto]:
+def plain_form(model: Model, node: NodeProto, weights: list[str]) -> list[NodeProto]:
+    if in_integers := integer_product_ending_in(model, node):
+        return [helper.make_node("MatMul", [in_integers.floats, *weights], node.output)]
     if node.op_type == "DequantizeLinear":
         return [helper.make_node("Identity", weights, node.output)]
     if node.op_type == "GatherBlockQuantized":
@@ -100,6 +104,14 @@ def plain_form(node: NodeProto, weights: list[str]) -> list[NodeProto]:
     return [product, helper.make_node("Add", [product.output[0], bias], node.output)]
 
 
+def hastened_gelus(before: Model, after: Model) -> set[str]:
+    """The results of those that the quantiser says that it gave their tanh form."""
+    said = {entry.code for entry in after.assumptions if entry not in before.assumptions}
+    nodes = after.proto.graph.node if TANH_GELU in said else []
+    rounded = (after.makers.get(n.input[0]) for n in nodes if n.op_type == "DynamicQuantizeLinear")
+    return {n.output[0] for n in rounded if n and n.op_type.endswith("Gelu") and len(n.input) == 1}
+
+
 def unquantized(before: Model, after: Model) -> Model | None:
     """None if no quantised weight of `after` is a rounding of the weights of `before`."""
     if not (sources := list(sources_in(before))):
@@ -107,7 +119,12 @@ def unquantized(before: Model, after: Model) -> Model | None:
     proto = after.copy()
     held: Arrays = {}
     del proto.graph.node[:]
+    gelus = hastened_gelus(before, after)
     for node in after.proto.graph.node:
+        if gelus.intersection(node.output):
+            exact = helper.make_node("Gelu", node.input, node.output, domain=node.domain)
+            proto.graph.node.append(exact)
+            continue
         weights = stored_in(after, node)
         found = [runs for stored in weights if (runs := runs_of(stored, sources))]
         if not found or len(found) < len(weights):
@@ -120,7 +137,7 @@ def unquantized(before: Model, after: Model) -> Model | None:
             dtype = helper.tensor_dtype_to_np_dtype(stored.dtype)
             held[name] = weight.astype(dtype, order="C", copy=False)
             proto.graph.initializer.append(placeholder(name, stored.shape, stored.dtype))
-        proto.graph.node.extend(plain_form(node, names))
+        proto.graph.node.extend(plain_form(after, node, names))
     return Model(proto, after.folder, held) if held else None
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from onnx import NodeProto, helper
+from onnx import NodeProto, TensorProto, helper
 
 from onnx_graft._verification import excerpts
 from onnx_graft._verification.model import Array, Model, attribute, input_at
@@ -58,7 +58,35 @@ def project(rows: Array) -> Array:
     return np.asarray(rows @ excerpts.directions(rows.shape[1], PROJECTIONS))
 
 
+@dataclass(frozen=True)
+class IntegerProduct:
+    """`floats` is rounded as the model runs, and multiplied by `codes` and then by `scales`."""
+
+    floats: str
+    codes: str
+    scales: str
+
+
+def integer_product_ending_in(model: Model, node: NodeProto) -> IntegerProduct | None:
+    def maker(reader: NodeProto | None, slot: int, op_type: str) -> NodeProto | None:
+        found = model.makers.get(input_at(reader, slot)) if reader else None
+        return found if found and found.op_type == op_type else None
+
+    cast, steps = maker(node, 0, "Cast"), maker(node, 1, "Mul")
+    product = maker(cast, 0, "MatMulInteger")
+    rounding = maker(product, 0, "DynamicQuantizeLinear")
+    if not (node.op_type == "Mul" and cast and steps and product and rounding):
+        return None
+    is_whole = [product.input[0], steps.input[0], *product.input[2:]] == list(rounding.output)
+    codes, scales = product.input[1], steps.input[1]
+    if not is_whole or attribute(cast, "to") != TensorProto.FLOAT or {codes, scales} & model.live:
+        return None
+    return IntegerProduct(rounding.input[0], codes, scales)
+
+
 def is_quantized(model: Model, node: NodeProto) -> bool:
+    if node.op_type == "Mul":
+        return integer_product_ending_in(model, node) is not None
     if node.op_type == "DequantizeLinear":
         return bool(attribute(node, "block_size")) and node.output[0] not in model.live
     return node.op_type in ("MatMulNBits", "GatherBlockQuantized", "QMoE")
@@ -137,6 +165,14 @@ def in_dequantization(model: Model, node: NodeProto, dtype: int) -> list[Stored]
     return [Stored(rows.shape[1], project(rows), steps, weight.shape, dtype, is_transposed)]
 
 
+def in_integer_product(model: Model, product: IntegerProduct) -> list[Stored]:
+    codes, scales = (excerpts.value_of(model, name) for name in (product.codes, product.scales))
+    if codes.ndim != 2 or scales.shape != codes.shape[1:]:
+        return []
+    projected = project((codes * scales).T)
+    return [Stored(len(codes), projected, np.abs(scales), codes.shape, TensorProto.FLOAT, True)]
+
+
 def unpacked(packed: Array, bits: int) -> Array:
     """The lowest bits of a byte come first."""
     parts = packed.astype(np.uint8)[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)
@@ -180,8 +216,10 @@ def stored_in(model: Model, node: NodeProto) -> list[Stored]:
     """The node's quantised weights, or none if they cannot all be read."""
     if not is_quantized(model, node):
         return []
-    read, slot = READERS[node.op_type]
     try:
+        if product := integer_product_ending_in(model, node):
+            return in_integer_product(model, product)
+        read, slot = READERS[node.op_type]
         dtype = stored_type(model, input_at(node, slot))
         return read(model, node, dtype) if dtype else []
     except RefusedError as error:

@@ -9,6 +9,7 @@
 #include "surgeons/weights/by_rules.h"
 #include "surgeons/weights/experts.h"
 #include "surgeons/weights/formats.h"
+#include "surgeons/weights/integer_products.h"
 
 namespace graft::weights {
 namespace {
@@ -24,14 +25,18 @@ struct Candidates {
       }
       weights.push_back(std::move(weight));
       formats.push_back(format);
+      in_integers.push_back(settings.dynamic &&
+                            suits_integer_product(rewriter.analysis(), weights.back(), format));
     }
   }
 
   std::vector<Rounded> nearest(const std::vector<BlockFormat>& chosen) const {
     std::vector<Rounded> all;
     for (size_t i = 0; i < weights.size(); ++i)
-      all.push_back(
-          {round_to_blocks(weights[i].matrix, chosen[i], weights[i].scale_type, weights[i].name)});
+      all.push_back(in_integers[i]
+                        ? round_for_integer_product(weights[i])
+                        : Rounded{round_to_blocks(weights[i].matrix, chosen[i],
+                                                  weights[i].scale_type, weights[i].name)});
     return all;
   }
 
@@ -40,10 +45,12 @@ struct Candidates {
     for (size_t i = 0; i < weights.size(); ++i)
       replace_readers(rewriter, settings, weights[i], rounded[i]);
     quantize_experts(rewriter, settings);
+    if (settings.dynamic) hasten_rounded_gelus(rewriter);
   }
 
   std::vector<Weight> weights;
   std::vector<BlockFormat> formats;
+  std::vector<bool> in_integers;
 };
 
 // Its weights are recipes, so it costs nothing until it is written. Without `formats`, the usual.
@@ -102,8 +109,17 @@ void warn_of_unused_patterns(Rewriter& rewriter, const Settings& settings) {
     rewriter.warn(text("no weight or node is called {}", quote(pattern)));
 }
 
+bool rounds_dynamically(Rewriter& rewriter, const Settings& settings) {
+  const auto& when = rewriter.options().get<std::string>("dynamic");
+  if (when != "never" && (settings.calibrates || settings.block_size))
+    throw UsageError(text("dynamic={} has no blocks, and is not calibrated", when),
+                     "leave out block_size and the calibration, or give dynamic=never");
+  return when == "always" || (when == "encoders" && is_encoder(rewriter));
+}
+
 void quantize(Rewriter& rewriter) {
-  const Settings settings(rewriter);
+  Settings settings(rewriter);
+  settings.dynamic = rounds_dynamically(rewriter, settings);
   warn_of_unused_patterns(rewriter, settings);
   if (has_format_rules(rewriter.options())) return quantize_by_rules(rewriter, quantize);
   const Candidates candidates(rewriter, settings);

@@ -3,6 +3,7 @@
 #include "graft/recipes.h"
 #include "recognition/nbits.h"
 #include "rewrite/build.h"
+#include "surgeons/weights/integer_products.h"
 #include "tensor/recipe.h"
 
 namespace graft::weights {
@@ -11,16 +12,17 @@ namespace {
 // Stages the nodes for one reader.
 class ReaderEdit {
  public:
-  ReaderEdit(Edit& edit, const Settings& settings, const Weight& weight, const BlockMatrix& matrix,
+  ReaderEdit(Edit& edit, const Settings& settings, const Weight& weight, const Rounded& rounded,
              const Reader& reader)
       : edit_(edit),
         settings_(settings),
         weight_(weight),
-        matrix_(matrix),
-        format_(matrix.format),
+        matrix_(rounded.matrix),
+        format_(matrix_.format),
         node_(*reader.node),
         dtype_(edit.analysis().dtype(reader.operand)),
-        is_standard_(settings.standard && has_blocked_dequantize(edit.graph())) {}
+        is_standard_(settings.standard && has_blocked_dequantize(edit.graph())),
+        is_in_integers_(rounded.is_for_integer_product) {}
 
   const Value* lookup() {
     const Value* indices = node_.input(1);
@@ -45,7 +47,7 @@ class ReaderEdit {
   const Value* product() {
     const Value* x = node_.input(0);
     if (node_.int_or("transA", 0) != 0) x = build::transpose(edit_, x, {1, 0});
-    const Value* y = scaled(is_standard_ ? standard_product(x) : nbits_product(x), "alpha");
+    const Value* y = scaled(bare_product(x), "alpha");
     if (!node_.input(2) || node_.float_or("beta", 1) == 0) return y;
     return edit_.op("Add", {y, scaled(node_.input(2), "beta")});
   }
@@ -67,6 +69,11 @@ class ReaderEdit {
   const Value* scaled(const Value* value, std::string_view attribute) {
     const float factor = node_.float_or(attribute, 1);
     return factor == 1 ? value : edit_.op("Mul", {value, edit_.scalar(dtype_, factor)});
+  }
+
+  const Value* bare_product(const Value* x) {
+    if (is_in_integers_) return integer_product(edit_, x, weight_, matrix_);
+    return is_standard_ ? standard_product(x) : nbits_product(x);
   }
 
   const Value* nbits_product(const Value* x) {
@@ -121,6 +128,7 @@ class ReaderEdit {
   const Node& node_;
   DType dtype_;
   bool is_standard_;
+  bool is_in_integers_;
 };
 
 }  // namespace
@@ -139,7 +147,7 @@ RoundedWeight report_of(const std::string& name, uint64_t bytes_before, const Ro
   return {.name = name,
           .elements = matrix.rows() * matrix.columns,
           .bits = matrix.format.bits,
-          .block_size = matrix.format.block_size,
+          .block_size = rounded.is_for_integer_product ? matrix.columns : matrix.format.block_size,
           .bytes_before = bytes_before,
           .bytes_after = matrix.byte_size(),
           .output_error = rounded.output_error,
@@ -154,7 +162,7 @@ void replace_readers(Rewriter& rewriter, const Settings& settings, const Weight&
       GRAFT_TRY(
           m.prove_attributes_among(*reader.node, {"alpha", "beta", "transA", "transB", "axis"}));
       admit_rounding(edit);
-      ReaderEdit staged(edit, settings, weight, rounded.matrix, reader);
+      ReaderEdit staged(edit, settings, weight, rounded, reader);
       return edit.replace(reader.node->output(),
                           reader.is_lookup() ? staged.lookup() : staged.product());
     });

@@ -10,6 +10,8 @@ struct Rounded {
   BlockMatrix matrix;
   /// Set if it was calibrated.
   std::optional<double> output_error = {};
+  /// Each row is one block, and is multiplied with activations that are rounded as the model runs.
+  bool is_for_integer_product = false;
 };
 
 /// Has each of the weight's readers read `rounded` instead, and lists it in the report.

@@ -112,6 +112,12 @@ std::vector<OptionSpec> option_specs() {
       {"standard", boolean, "",
        "Writes DequantizeLinear and MatMul in place of MatMulNBits. By default if the provider "
        "needs that."},
+      {.name = "dynamic",
+       .type = string,
+       .default_value = "never",
+       .help = "Whether 8-bit weights get one scale for each result, and are multiplied with "
+               "activations that are rounded as the model runs. --precision int8 gives encoders.",
+       .choices = {"never", "encoders", "always"}},
       {"exclude", strings, "",
        "Weights to leave as they are, by their names or their nodes' names. * stands for any "
        "text."},

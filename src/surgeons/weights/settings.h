@@ -30,6 +30,8 @@ struct Settings {
   int64_t accuracy_level;
   /// Only on request, as older runtimes refuse a QMoE that has an accuracy level.
   bool rounds_expert_activations;
+  /// Products of integers where a weight suits them. `quantize` settles it, from the option.
+  bool dynamic = false;
   std::vector<std::string> exclude;
   std::vector<std::pair<std::string, int>> bits_for;
 
