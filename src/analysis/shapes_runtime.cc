@@ -102,6 +102,7 @@ const ShapeRules& runtime_shape_rules() {
       {"FastGelu", same_as_input},
       {"GatherBlockQuantized", gather_block_quantized},
       {"Gelu", same_as_input},
+      {"GroupNorm", same_as_input},
       {"GroupQueryAttention", group_query_attention},
       {"LinearAttention", linear_attention},
       {"MatMulNBits", matmul_nbits},

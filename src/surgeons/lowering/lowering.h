@@ -32,6 +32,7 @@ Outcome multi_head_attention(Match& m, Edit& edit);
 Outcome packed_multi_head_attention(Match& m, Edit& edit);
 Outcome gelu(Match& m, Edit& edit);
 Outcome quick_gelu(Match& m, Edit& edit);
+Outcome group_norm(Match& m, Edit& edit);
 Outcome matmul_nbits(Match& m, Edit& edit);
 Outcome gather_block_quantized(Match& m, Edit& edit);
 Outcome mixture_of_experts(Match& m, Edit& edit);

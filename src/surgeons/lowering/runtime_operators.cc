@@ -20,6 +20,7 @@ const std::vector<Lowering>& runtime_lowerings() {
       {skip_norm::kRmsNorm, norm},
       {"SimplifiedLayerNormalization", norm},
       {"LayerNormalization", norm},  // It was ONNX Runtime's own before opset 17.
+      {ms("GroupNorm"), group_norm},
       {ms("Gelu"), gelu},
       {ms("BiasGelu"), gelu},
       {ms("FastGelu"), gelu},

@@ -1,12 +1,5 @@
-#include <algorithm>
-#include <cmath>
-
-#include "ir/symbolic.h"
 #include "ir/walk.h"
-#include "rewrite/build.h"
-#include "rewrite/raising.h"
-#include "surgeons/normalization/spelled_norm.h"
-#include "tensor/numbers.h"
+#include "surgeons/normalization/norm_edits.h"
 
 namespace graft::surgeons {
 namespace {
@@ -21,133 +14,32 @@ struct NormKind {
 constexpr NormKind kLayerNorm{true, "LayerNormalization", 17, "LayerNormalization"};
 constexpr NormKind kRmsNorm{false, "RMSNormalization", 23, "SimplifiedLayerNormalization"};
 
-// The most elements of a scale or bias that are made or converted in memory.
-constexpr int64_t kLargestParameter = 1 << 20;
-
-// The operators normalize the last `count` axes together.
-Outcome prove_trailing_axes(Match& m, const Node& reduction, size_t& count) {
-  const NodeFacts view = m.analysis().of(reduction);
-  const auto axes = has_attribute_references(reduction) ? std::nullopt : view.reduced_axes();
-  if (!axes)
-    return m.decline("unproven", "which axes of {} are reduced by {} is unknown",
-                     m.describe(reduction.input(0)), reduction);
-  if (reduction.int_or("keepdims", 1) == 0)
-    return m.decline("keepdims", "{} drops its axes, so its result broadcasts along others",
-                     reduction);
-  count = axes->size();
-  if (count > 0 && axes->front() + count == view.shape(0)->size()) return Outcome::ok();
-  return m.decline("axis", "{} does not reduce the last axes of {}", reduction,
-                   m.describe(reduction.input(0)));
-}
-
-Outcome prove_normalized_shape(Match& m, const SpelledNorm& norm, Shape& normalized) {
-  size_t count = 0;
-  GRAFT_TRY(prove_trailing_axes(m, *norm.variance, count));
-  if (size_t of_mean = 0; norm.mean) {
-    GRAFT_TRY(prove_trailing_axes(m, *norm.mean, of_mean));
-    if (of_mean != count)
-      return m.decline("axis", "{} and {} reduce different axes", *norm.mean, *norm.variance);
-  }
-  GRAFT_TRY(m.prove_shape(norm.x, "[..., _]"));
-  const Shape& whole = *m.shape(norm.x);
-  normalized.assign(whole.end() - static_cast<ptrdiff_t>(std::min(count, whole.size())),
-                    whole.end());
-  return Outcome::ok();
-}
-
-Outcome prove_epsilon(Match& m, const SpelledNorm& norm, double& epsilon) {
-  const Formula& padded = norm.padded;
-  epsilon = padded.coefficient({});
-  if ((padded.terms.size() == 1 || padded.terms.contains({})) && epsilon >= 0 && epsilon <= 1)
-    return Outcome::ok();
-  return m.decline("epsilon", "{} must add one constant from 0 to 1 to the variance",
-                   *padded.nodes.back());
-}
-
-// Stages a scale or a bias in the shape and the type that the operator wants.
-class Parameters {
- public:
-  Parameters(Match& m, Edit& edit, const Value* x, Shape normalized, DType dtype)
-      : m_(m), edit_(edit), x_(x), normalized_(std::move(normalized)), dtype_(dtype) {}
-
-  Outcome stage_ones(const Value*& staged) const {
-    const std::optional<int64_t> count = product(normalized_).value();
-    if (!(count > 0) || count > kLargestParameter)
-      return m_.decline("unproven", "a scale of ones for {} needs a fixed size up to {}, not {}",
-                        m_.describe(x_), kLargestParameter, normalized_);
-    const std::vector<double> ones(static_cast<size_t>(*count), 1);
-    staged = edit_.constant(Tensor::from_reals(dtype_, *to_ints(normalized_), ones), "ones");
-    return Outcome::ok();
-  }
-
-  Outcome stage(const Value* given, const Value*& staged) const {
-    GRAFT_TRY(m_.prove_broadcasts_into(given, x_));
-    Shape shape = *m_.shape(given);
-    Ints leading;
-    for (; shape.size() > normalized_.size() && shape[0] == 1; shape.erase(shape.begin()))
-      leading.push_back(std::ssize(leading));
-    if (equal(shape, normalized_) != Truth::yes)
-      return m_.decline("shape-mismatch", "{} must have the shape {}", m_.describe(given),
-                        normalized_);
-
-    const Value* value = m_.dtype(given) == dtype_ ? given : before_widening(m_.analysis(), given);
-    const Tensor* tensor = m_.constant(given);
-    if (m_.dtype(value) == dtype_ && (leading.empty() || !tensor)) {
-      staged = build::squeeze(edit_, value, leading);
-      return Outcome::ok();
-    }
-    // A float16 model may keep 1 + w in float. Rounding it costs what rounding the result does.
-    const auto fits = [&](double number) { return std::abs(number) <= largest_finite(dtype_); };
-    if (!tensor || tensor->size() > kLargestParameter ||
-        !std::ranges::all_of(tensor->reals(), fits))
-      return m_.decline("dtype", "{} does not fit {}", m_.describe(given), dtype_);
-    staged =
-        edit_.constant(Tensor::from_reals(dtype_, *to_ints(shape), tensor->reals()), given->name);
-    return Outcome::ok();
-  }
-
- private:
-  Match& m_;
-  Edit& edit_;
-  const Value* x_;
-  Shape normalized_;
-  DType dtype_;
-};
-
-raising::Region region_of(const SpelledNorm& norm, const SpelledNorm::Ending& ending) {
-  raising::Region region(norm.x, ending.result);
-  if (norm.mean) region.add(*norm.mean);
-  region.add(norm.square);
-  region.add(*norm.variance);
-  region.add(norm.padded);
-  region.add(ending.formula);
-  return region;
-}
-
 Outcome fuse(Match& m, Edit& edit, const NormKind& kind, const SpelledNorm& norm,
              const SpelledNorm::Ending& ending) {
   Shape normalized;
-  double epsilon = 0;
+  float epsilon = 0;
   GRAFT_TRY(prove_normalized_shape(m, norm, normalized));
-  GRAFT_TRY(prove_epsilon(m, norm, epsilon));
-  const raising::Region region = region_of(norm, ending);
-  GRAFT_TRY(region.prove_replaceable(m));
-  // The operators keep their statistics in float, which is ample only for a 16-bit result.
-  if (bit_width(m.dtype(ending.result)) > 16)
-    for (const Node* node : region.nodes())
-      GRAFT_TRY(m.prove_dtype(node->output(), {DType::float32, DType::float16, DType::bfloat16}));
+  GRAFT_TRY(prove_fusible(m, norm, ending, epsilon));
   GRAFT_TRY(raising::prove_available(m, kind.standard, kind.standard_since));
 
   const Value* scale = nullptr;
   const Value* bias = nullptr;
-  const Parameters parameters(m, edit, norm.x, normalized, m.dtype(ending.result));
-  GRAFT_TRY(ending.scale ? parameters.stage(ending.scale, scale) : parameters.stage_ones(scale));
-  if (ending.bias) GRAFT_TRY(parameters.stage(ending.bias, bias));
-  return edit.replace(
-      ending.result,
-      edit.op(m.opset() >= kind.standard_since ? kind.standard : kind.runtime,
-              {region.operand(edit), scale, bias},
-              {{"axis", -std::ssize(normalized)}, {"epsilon", static_cast<float>(epsilon)}}));
+  const NormParameters parameters(m, edit, norm.x, normalized, normalized, m.dtype(ending.result));
+  GRAFT_TRY(parameters.stage(ending.scale, ending.gain, scale));
+  if (ending.bias) GRAFT_TRY(parameters.stage(ending.bias, 1, bias));
+  assume_epsilon_is_lost(edit, norm);
+  return edit.replace(ending.result,
+                      edit.op(m.opset() >= kind.standard_since ? kind.standard : kind.runtime,
+                              {region_of(norm, ending).operand(edit), scale, bias},
+                              {{"axis", -std::ssize(normalized)}, {"epsilon", epsilon}}));
+}
+
+// For `--explain`, at what only looks like a norm.
+Outcome decline_other_form(Match& m, const SpelledNorm& norm) {
+  Shape normalized;
+  GRAFT_TRY(prove_normalized_shape(m, norm, normalized));
+  return m.decline("unproven", "{} is not proved to be divided by the root of the variance in {}",
+                   m.describe(norm.x), norm.variance->output());
 }
 
 // An exporter's own optimiser may have fused all but the subtraction of the mean.
@@ -174,6 +66,9 @@ Surgeon norm_surgeon(std::string name, std::string summary, const NormKind& kind
   const auto fuse_around = [kind](Rewriter& rewriter, const Node& node) {
     const std::optional<SpelledNorm> norm = find_spelled_norm(rewriter.analysis(), node);
     if (!norm || (norm->mean != nullptr) != kind.centred) return;
+    if (norm->endings.empty())
+      std::ignore =
+          rewriter.rewrite(node, [&](Match& m, Edit&) { return decline_other_form(m, *norm); });
     raising::apply_largest(rewriter, node, norm->endings.size(),
                            [&](Match& m, Edit& edit, size_t i) {
                              return fuse(m, edit, kind, *norm, norm->endings[i]);
@@ -185,7 +80,7 @@ Surgeon norm_surgeon(std::string name, std::string summary, const NormKind& kind
           .declines = {"axis", "dtype", "epsilon", "keepdims", "opset", "shape-mismatch",
                        "unproven", "used-elsewhere"},
           .rules = kind.centred ? std::vector{centred_rms_norm()} : std::vector<Rule>(),
-          .run = Surgeon::visiting({{{"ReduceMean"}, fuse_around}})};
+          .run = Surgeon::visiting({{variance_operators(), fuse_around}})};
 }
 
 }  // namespace
