@@ -111,6 +111,7 @@ def export(name: str, folder: Path) -> None:
         from huggingface_hub import hf_hub_download
 
         shutil.copyfile(hf_hub_download(MINILM, "onnx/model.onnx"), folder / "model.onnx")
+        shutil.copyfile(hf_hub_download(MINILM, "tokenizer.json"), folder / "tokenizer.json")
         return
     model, exporter = name.split(".")
     checkpoint, task = CHECKPOINTS[model]

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 import onnxruntime_genai as genai
+from latency_turns import LOADS, cells
 
 PASTS = (500, 2000)
-# Where a model's weights land in memory moves its speed by several percent, so each is reloaded.
-LOADS, TURNS, TOKENS_IN_A_TURN = 3, 6, 6
+TURNS, TOKENS_IN_A_TURN = 6, 6
 GRAFT_FLAGS = {"fp32": [], "int4": ["--precision", "int4"]}
 
 Clock = Callable[[], float]
@@ -102,13 +102,6 @@ def turns_of(packages: Sequence[Path], on_one_core: bool) -> dict[str, list[Any]
     return turns
 
 
-def cells(turns: list[Any]) -> list[str]:
-    """The first model's time, and each other's speed-up over it in the same turn."""
-    times = np.array(turns)
-    ratios = np.median(times[:, :1] / times[:, 1:], axis=0)
-    return [f"{np.median(times[:, 0]) * 1000:.1f} ms", *(f"{ratio:.2f}" for ratio in ratios)]
-
-
 def report(
     checkpoint: str,
     precisions: Sequence[str],
@@ -122,5 +115,5 @@ def report(
     for precision in precisions:
         packages = [*prepare(checkpoint, precision, work), *(others if precision == "int4" else ())]
         for title, turns in turns_of(packages, on_one_core).items():
-            row = [precision, title, *cells(turns)]
+            row = [precision, title, *cells(np.array(turns))]
             print("| " + " | ".join(row + ["-"] * (len(columns) - len(row))) + " |", flush=True)
