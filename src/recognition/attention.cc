@@ -47,9 +47,8 @@ Outcome check_form(const Node& node) {
         "q_num_heads",      "kv_num_heads", "num_heads",      "scale",
         "softcap",          "is_causal",    "unidirectional", "qk_matmul_output_mode",
         "mask_filter_value"};
-    const bool is_off =
-        attribute.name.ends_with("_window_size") && node.int_or(attribute.name, 0) == -1;
-    if (!is_off && std::ranges::find(kUnderstood, attribute.name) == kUnderstood.end())
+    if (!(standard && attribute.name.ends_with("_window_size")) &&
+        std::ranges::find(kUnderstood, attribute.name) == kUnderstood.end())
       return unsupported(node, text("the attribute {}", quote(attribute.name)));
   }
   for (size_t slot = 3; slot < node.input_count(); ++slot) {
@@ -81,6 +80,18 @@ bool peel_cache(Analysis& analysis, Heads& heads, Cache& cache) {
   return true;
 }
 
+// A window is read only if it ends at the query, as a decoder's does.
+Outcome read_window(const Node& node, MaskedScores& scores) {
+  const int64_t left = node.int_or("left_window_size", -1);
+  const int64_t right = node.int_or("right_window_size", -1);
+  scores.causal = scores.causal || right == 0;
+  if (left < -1 || left >= INT32_MAX || right < -1 || right > 0 || (left >= 0 && !scores.causal))
+    return unsupported(node,
+                       text("a window of {} keys before the query and {} after", left, right));
+  if (left >= 0) scores.window = left + 1;
+  return Outcome::ok();
+}
+
 Outcome read_attention_operator(Analysis& analysis, const Node& node, Attention& attention) {
   GRAFT_TRY(check_form(node));
   const bool standard = node.is("Attention");
@@ -106,6 +117,7 @@ Outcome read_attention_operator(Analysis& analysis, const Node& node, Attention&
     attention.scale = *scale;
   attention.softcap = node.float_or("softcap", 0);
   attention.scores.causal = node.int_or(standard ? "is_causal" : "unidirectional", 0) != 0;
+  GRAFT_TRY(read_window(node, attention.scores));
   attention.scores.spans_keys = true;
   attention.is_standard = standard;
   if (standard) attention.blind_result = 0;

@@ -107,6 +107,7 @@ class MaskReader final : public Pointwise {
             "unproven", text("the mask {} ({}) is not proved to span all {} keys", term.value,
                              analysis().type(term.value), scores.keys));
     }
+    if (scores.window) samples_.insert({*scores.window - 1, *scores.window});
     // Step 3. A new sample can take another branch of a Where and meet further thresholds there, so
     // only the table of a round that added no sample is complete.
     std::vector<WorldRow> table;
@@ -193,7 +194,8 @@ class MaskReader final : public Pointwise {
         row.replaces_score = true;
       }
     }
-    if (scores.causal && world_.slots < 0) row.score = -HUGE_VAL;
+    if ((scores.causal && world_.slots < 0) || (scores.window && world_.slots >= *scores.window))
+      row.score = -HUGE_VAL;
     row.visible = row.score == 0;
     return Outcome::ok();
   }

@@ -38,6 +38,8 @@ struct MaskedScores {
   std::vector<MaskTerm> terms;
   /// The operator itself hides the keys that come after their query.
   bool causal = false;
+  /// It also hides those that are this many slots before their query, or more.
+  std::optional<int64_t> window;
   /// The last axis of each term has to span all keys, where otherwise it might broadcast.
   bool spans_keys = false;
   Dim batch;
