@@ -74,7 +74,7 @@ Outcome fuse(Match& m, Edit& edit, const Node& gate, const Candidate& gelu) {
 
   const bool exact = gate.is("Erf");
   const Value* x = region.operand(edit);
-  if (m.opset() < kStandardSince)
+  if (!raising::uses_standard(m, "Gelu", kStandardSince))
     return edit.replace(gelu.result, edit.op(ms(exact ? "Gelu" : "FastGelu"), {x}));
   const std::string form = exact ? "none" : "tanh";
   return edit.replace(gelu.result, edit.op("Gelu", {x}, {{"approximate", form}}));

@@ -71,7 +71,7 @@ Outcome fuse(Match& m, Edit& edit) {
   GRAFT_TRY(read_attention(m.analysis(), m.root(), attention));
   if (attention.sinks)
     return m.decline("sinks", "it has sinks, which only GroupQueryAttention takes");
-  const bool standard = m.opset() >= kAttentionOpset;
+  const bool standard = raising::uses_standard(m, "Attention", kAttentionOpset);
   GRAFT_TRY(raising::prove_available(m, "Attention", kAttentionOpset));
   // The operators hold their scale in float, which would cost a float64 result half its digits.
   GRAFT_TRY(

@@ -57,7 +57,7 @@ Outcome rotate(Edit& edit, const Rotation& rotation, OpId op, Inputs operands) {
 Outcome fuse_spelled(Match& m, Edit& edit) {
   Rotation rotation;
   GRAFT_TRY(read_rotation(m.analysis(), m.root().output(), rotation));
-  const bool standard = m.opset() >= kRotaryOpset;
+  const bool standard = raising::uses_standard(m, "RotaryEmbedding", kRotaryOpset);
   GRAFT_TRY(raising::prove_available(m, "RotaryEmbedding", kRotaryOpset));
   widen_to_whole_heads(m.analysis(), rotation);
 

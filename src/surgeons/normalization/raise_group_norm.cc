@@ -18,6 +18,9 @@ const Node* silu_after(const Value* value) {
 Outcome fuse_into_runtime_operator(Match& m, Edit& edit, const GroupedNorm& norm,
                                    bool channels_last) {
   GRAFT_TRY(m.prove_shape(norm.x, "[_, _, _, _]"));
+  if (channels_last && norm.channels() / norm.groups % 2 != 0)
+    return m.decline("shape-mismatch", "the kernel takes channels in pairs, and a group has {}",
+                     norm.channels() / norm.groups);
   const Node* silu = silu_after(norm.result);
   Inputs operands = norm.operands(edit, DType::float32);
   if (channels_last) operands[0] = build::transpose(edit, norm.x, {0, 2, 3, 1});
@@ -36,7 +39,10 @@ Outcome fuse_groups(Match& m, Edit& edit) {
   if (m.options().get<bool>("channels_last"))
     return fuse_into_runtime_operator(m, edit, norm, true);
   GRAFT_TRY(raising::prove_available(m, "GroupNormalization", kGroupNormSince));
-  if (m.opset() < kGroupNormSince) return fuse_into_runtime_operator(m, edit, norm, false);
+  // ONNX Runtime's providers expand the standard operator, which is slower than what it replaces.
+  const bool needs_kernel = !m.provider().empty() && m.options().get<bool>("runtime_ops");
+  if (m.opset() < kGroupNormSince || needs_kernel)
+    return fuse_into_runtime_operator(m, edit, norm, false);
   return edit.replace(norm.result,
                       edit.op("GroupNormalization", norm.operands(edit, m.dtype(norm.x)),
                               {{"epsilon", norm.epsilon}, {"num_groups", norm.groups}}));

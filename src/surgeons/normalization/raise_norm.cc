@@ -28,10 +28,12 @@ Outcome fuse(Match& m, Edit& edit, const NormKind& kind, const SpelledNorm& norm
   GRAFT_TRY(parameters.stage(ending.scale, ending.gain, scale));
   if (ending.bias) GRAFT_TRY(parameters.stage(ending.bias, 1, bias));
   assume_epsilon_is_lost(edit, norm);
-  return edit.replace(ending.result,
-                      edit.op(m.opset() >= kind.standard_since ? kind.standard : kind.runtime,
-                              {region_of(norm, ending).operand(edit), scale, bias},
-                              {{"axis", -std::ssize(normalized)}, {"epsilon", epsilon}}));
+  return edit.replace(
+      ending.result,
+      edit.op(raising::uses_standard(m, kind.standard, kind.standard_since) ? kind.standard
+                                                                            : kind.runtime,
+              {region_of(norm, ending).operand(edit), scale, bias},
+              {{"axis", -std::ssize(normalized)}, {"epsilon", epsilon}}));
 }
 
 // For `--explain`, at what only looks like a norm.
