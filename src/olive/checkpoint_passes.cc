@@ -60,7 +60,11 @@ std::vector<WeightRule> read_overrides(const std::optional<Field>& field,
   }
   level_attention_inputs(formats, usual);
   std::vector<WeightRule> rules;
-  for (const auto& [name, format] : formats) rules.push_back(rule_for_module(name, format));
+  for (const auto& [name, format] : formats) {
+    rules.push_back(rule_for_module(name, format));
+    // A layer that borrows its keys and values has no weights for them.
+    if (field && !field->find(name)) rules.back().is_required = false;
+  }
   return rules;
 }
 

@@ -64,6 +64,8 @@ class PassSettings {
   std::optional<Field> take(Keys names);
   bool boolean(Keys names, bool otherwise);
   std::vector<std::string> strings(Keys names);
+  /// Of two with one name, the first counts.
+  std::vector<std::pair<std::string, Field>> take_all() { return std::exchange(left_, {}); }
   /// For settings that do not bear on the result.
   void skip(Keys keys);
   /// For switches that graft can honour only when they are off.

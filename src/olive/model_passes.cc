@@ -94,6 +94,14 @@ std::vector<std::pair<Field, Field>> read_pairs(PassSettings& settings, std::str
   return pairs;
 }
 
+std::vector<Action> own_pass(Action::Kind kind, PassSettings& settings) {
+  settings.require_off({"exact", "strict", "verify"}, "give it to graft apply as a flag");
+  Action action{kind, settings.pass().place()};
+  for (const auto& [key, value] : settings.take_all())
+    action.options.try_emplace(lowercase(key), dump_json(value.json()));
+  return {action};
+}
+
 }  // namespace
 
 std::vector<Action> read_block_wise_rtn(PassSettings& settings, PassContext& context) {
@@ -208,6 +216,14 @@ std::vector<Action> read_dynamic_to_fixed_shape(PassSettings& settings, PassCont
            {{"sizes", dump_json(sizes)},
             {"shapes", dump_json(shapes)},
             {"missing", renames ? "ignore" : "warn"}}}};
+}
+
+std::vector<Action> read_own_quantizer(PassSettings& settings, PassContext& /*context*/) {
+  return own_pass(Action::Kind::quantize, settings);
+}
+
+std::vector<Action> read_own_simplifier(PassSettings& settings, PassContext& /*context*/) {
+  return own_pass(Action::Kind::simplify, settings);
 }
 
 }  // namespace graft

@@ -14,7 +14,7 @@
 namespace graft {
 
 inline constexpr const char* kRoundingDifference =
-    "each block's grid keeps its largest number exactly, so the codes differ";
+    "each block's grid keeps its largest number exactly, so some codes may differ";
 inline constexpr const char* kSearchDifference =
     "each block's grid keeps its largest number exactly, where k-quant searches for one";
 
@@ -55,5 +55,9 @@ std::vector<Action> read_nbits_to_qdq(PassSettings& settings, PassContext& conte
 std::vector<Action> read_float_to_float16(PassSettings& settings, PassContext& context);
 std::vector<Action> read_peephole_optimizer(PassSettings& settings, PassContext& context);
 std::vector<Action> read_dynamic_to_fixed_shape(PassSettings& settings, PassContext& context);
+
+/// The passes that graft itself offers inside Olive. Their settings are a surgeon's options.
+std::vector<Action> read_own_quantizer(PassSettings& settings, PassContext& context);
+std::vector<Action> read_own_simplifier(PassSettings& settings, PassContext& context);
 
 }  // namespace graft

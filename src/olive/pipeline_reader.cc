@@ -33,7 +33,9 @@ constexpr PassType kPassTypes[] = {{"GraphSurgeries"},
                                    {"MatMulNBitsToQDQ", read_nbits_to_qdq},
                                    {"OnnxFloatToFloat16", read_float_to_float16},
                                    {"OnnxPeepholeOptimizer", read_peephole_optimizer},
-                                   {"DynamicToFixedShape", read_dynamic_to_fixed_shape}};
+                                   {"DynamicToFixedShape", read_dynamic_to_fixed_shape},
+                                   {"GraftQuantize", read_own_quantizer},
+                                   {"GraftSimplify", read_own_simplifier}};
 
 // Null for one that graft cannot do.
 const PassType* type_of_pass(const Field& pass) {

@@ -61,8 +61,18 @@ WeightRule rule_for_module(const std::string& name, const WeightRule::Format& fo
     return {{"embedding"}, format};
   // Exporters put their own prefixes before the layers.
   const size_t layers = name.find("layers.");
-  const std::string stem = "*" + name.substr(layers == std::string::npos ? 0 : layers);
-  return {{"inner"}, format, {stem + ".weight*"}, true};
+  const std::string module = "*" + name.substr(layers == std::string::npos ? 0 : layers);
+  WeightRule rule = {{"inner"}, format, {module + ".weight*"}, true};
+  // An exporter may split what the checkpoint or the builder keeps in one matrix.
+  const auto add_parts = [&](std::string_view whole, std::initializer_list<const char*> parts) {
+    if (last != whole) return;
+    for (const char* part : parts)
+      rule.names.push_back(
+          text("{}{}.weight*", module.substr(0, module.size() - last.size()), part));
+  };
+  add_parts("qkv_proj", {"q_proj", "k_proj", "v_proj"});
+  add_parts("gate_up_proj", {"gate_proj", "up_proj"});
+  return rule;
 }
 
 // The model builder says "/model/layers.3/attn/o_proj/MatMul", and Mobius
@@ -72,16 +82,7 @@ WeightRule rule_for_node(const std::string& name, const WeightRule::Format& form
   module.erase(0, module.find_first_not_of('/'));
   std::ranges::replace(module, '/', '.');
   if (const size_t at = module.find(".attn."); at != std::string::npos) module.insert(at + 1, "*");
-  WeightRule rule = rule_for_module(module, format);
-  const auto add_parts = [&](std::string_view whole, std::initializer_list<const char*> parts) {
-    if (!module.ends_with(whole)) return;
-    const std::string stem = module.substr(0, module.size() - whole.size());
-    for (const char* part : parts)
-      rule.names.push_back(rule_for_module(stem + part, format).names.front());
-  };
-  add_parts(".qkv_proj", {".q_proj", ".k_proj", ".v_proj"});
-  add_parts(".gate_up_proj", {".gate_proj", ".up_proj"});
-  return rule;
+  return rule_for_module(module, format);
 }
 
 Action quantizer_of(std::vector<WeightRule> rules, OptionTexts options, const std::string& place,

@@ -25,11 +25,12 @@ LITTLE_TEXT = {
 }
 INT4 = {"type": "ModelBuilder", "precision": "int4"}
 
-# The passes, and then how many nodes of some kinds the result has.
+# The passes, and then how many nodes of some kinds the result has. Each of the 30 layers has five
+# products. The model builder promotes two of them in 14 layers, and k_quant_down one in 15.
 RECIPES = {
     "builder": (
         list(EXAMPLE["passes"].values()),
-        {"MatMulNBits/4": 120, "MatMulNBits/8": 31, "GatherBlockQuantized/8": 1},
+        {"MatMulNBits/4": 122, "MatMulNBits/8": 29, "GatherBlockQuantized/8": 1},
     ),
     "gptq": (
         [
@@ -39,7 +40,7 @@ RECIPES = {
             INT4,
             {"type": "GraphSurgeries", "surgeries": [{"surgeon": "TieWordEmbeddings"}]},
         ],
-        {"MatMulNBits/4": 136, "MatMulNBits/8": 15, "GatherBlockQuantized/8": 1},
+        {"MatMulNBits/4": 135, "MatMulNBits/8": 16, "GatherBlockQuantized/8": 1},
     ),
     "mobius": (
         [
@@ -148,6 +149,8 @@ def test_graft_promotes_the_modules_that_olive_does(architecture, exporter):
     theirs = create_pass_from_dict(SelectiveMixedPrecision, mix, disable_search=True)
     marked = theirs.run(HfModelHandler("tiny"), "marked").model_attributes["mixed_precision_info"]
     want = {".".join(re.findall(r"\d+|\w+_proj|lm_head", name)) for name in marked["overrides"]}
+    if exporter == "mobius":  # It splits Phi-3's matrix.
+        want = {name.replace("qkv", part) for name in want for part in "qkv"}
     assert promoted(result) == want | {"1.o_proj"}
 
 

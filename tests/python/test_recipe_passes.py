@@ -11,7 +11,7 @@ import onnx
 import onnx_graft
 import pytest
 from decoders import true_logits, write_text, write_tokenizer
-from packaging_kit import PROMPT, decoder, genai_config, save
+from packaging_kit import PROMPT, composite_package, decoder, genai_config, operators, save
 from quantized import constants, model_of, relative_error, weight_of
 from support import attributes_of, graft, links_the_library, make_decoder, nodes_of, run
 
@@ -298,6 +298,27 @@ def test_blocks_shrink_with_a_warning_where_they_must_be_whole():
     assert "14 weights got smaller blocks" in made.done.stderr
 
 
+@pytest.mark.parametrize(
+    ("passes", "quantized"),
+    [
+        ([builder()], {"decoder"}),
+        ([of("Rtn", group_size=32, embeds=True), builder()], {"decoder", "embedding"}),
+        ([of("MobiusBuilder"), of("OnnxKQuantQuantization")], {"decoder", "vision_encoder"}),
+    ],
+)
+def test_the_components_of_a_multimodal_model(passes, quantized):
+    composite_package(Path("in"))
+    save(chain(), Path("in/vision_encoder/model.onnx"), "chain.data")
+    signature = "(int64[B,S] ids) => (float[B,S,64] y)"
+    table = np.random.default_rng(0).random((256, 64), "f4")
+    save(model_of(signature, "y = Gather(t, ids)", t=table), Path("in/embedding/model.onnx"))
+    Path("recipe.json").write_text(json.dumps(recipe(*passes)))
+    graft("apply", "in", "-o", "out", "--config", "recipe.json", "--strict")
+    kinds = {"MatMulNBits", "GatherBlockQuantized"}
+    files = Path("out").glob("*/model.onnx")
+    assert {file.parent.name for file in files if operators(file) & kinds} == quantized
+
+
 def apply_to_file(config, model):
     onnx.save(model, "model.onnx")
     Path("recipe.json").write_text(json.dumps(config))
@@ -313,17 +334,17 @@ def chain(opset=21):
 
 
 @pytest.mark.parametrize(
-    ("settings", "operators"),
+    ("settings", "kinds"),
     [
         ({}, "MatMulNBits MatMulNBits Gemm"),
         ({"nodes_to_exclude": ["a"]}, "MatMul MatMulNBits Gemm"),
         ({"nodes_to_include": ["a"]}, "MatMulNBits MatMul Gemm"),
     ],
 )
-def test_on_an_onnx_model_names_are_its_own(settings, operators):
+def test_on_an_onnx_model_names_are_its_own(settings, kinds):
     passes = of("OnnxPeepholeOptimizer"), of("OnnxBlockWiseRtnQuantization", **settings)
     result, _ = apply_to_file(recipe(*passes), chain())
-    assert [node.op_type for node in result.graph.node] == operators.split()
+    assert [node.op_type for node in result.graph.node] == kinds.split()
     node = nodes_of(result, "MatMulNBits")[0]
     numbers, steps = weight_of(result, node)
     source = constants(chain())[node.input[1].split(".")[0]].T
