@@ -145,7 +145,7 @@ def test_a_quantiser_has_olives_format_and_its_error(tmp_path, kind, settings):
     ours, theirs = by_both(kind, settings, product(), tmp_path)
     assert outline(ours, "MatMulNBits") == outline(theirs, "MatMulNBits")
     weight, feeds = constants(product())["w"], {"x": np.eye(256, dtype="f4")}
-    errors = [relative_error(weight, run(model, feeds)["y"]) for model in (ours, theirs)]
+    errors = [relative_error(weight, *run(model, feeds).values()) for model in (ours, theirs)]
     assert errors[0] < 1.02 * errors[1]
 
 
