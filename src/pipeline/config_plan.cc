@@ -52,7 +52,7 @@ class BuildPlanner {
 
   // Returns how many of the passes it has done too.
   size_t add_builder(const Builder& builder) {
-    provider_ = builder.provider;
+    provider_ = plan_.target ? plan_.target->kernels() : "";
     if (!plan_.capture)
       add_helpers({request_for_export_precision(builder.request.precision)}, Share::all);
     const bool fuses = !builder.is_standard && !options_.onnx_standard;

@@ -46,7 +46,7 @@ void add_precision(StepGroup& group, const ApplyOptions& options, const Plan& pl
   for (const SurgeonRequest& request : requests) {
     Step& step =
         group.steps.emplace_back(step_of(registry_of(options).find(request.name), request.options));
-    if (plan.target) step.provider = plan.target->provider;
+    if (plan.target) step.provider = plan.target->kernels();
     if (requests.size() == 1 || request.options.contains("bits")) continue;
     step.origin = Step::Origin::stage;
     step.stage = "precision";

@@ -112,7 +112,7 @@ void StepRunner::finish() const {
         throw UsageError(text("{}: no model that was rewritten has all of these inputs", feeds),
                          "name the arrays as graft inspect names the model's inputs");
   strictness_.enforce_recipe();
-  if (options_.strict) strictness_.enforce();
+  if (options_.strict) strictness_.enforce(plan_.target);
 }
 
 // Each component has some of a package's dimensions.

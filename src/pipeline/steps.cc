@@ -39,10 +39,10 @@ void add_profile(StepGroup& group, const Target* target, const ApplyOptions& opt
   const std::vector<Stage> stages = target ? stages_of(*target) : std::vector<Stage>();
   const auto later = std::ranges::find_if(stages, follows_precision);
   for (const Stage& stage : std::span(stages.begin(), later))
-    add_stage(group, stage, options, target->provider);
+    add_stage(group, stage, options, target->kernels());
   add_precision();
   for (const Stage& stage : std::span(later, stages.end()))
-    add_stage(group, stage, options, target->provider);
+    add_stage(group, stage, options, target->kernels());
 }
 
 }  // namespace graft

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "pipeline/profiles.h"
 #include "pipeline/shortfalls.h"
 
 namespace graft {
@@ -21,7 +22,7 @@ void Strictness::enforce_recipe() const {
                   tally.first_decline);
 }
 
-void Strictness::enforce() const {
+void Strictness::enforce(const Target* target) const {
   const auto refuse = [](const std::string& what, const std::string& decline) {
     return Error(text("{} changed nothing, and --strict forbids that", what),
                  decline.empty() ? "nothing in the model matches it" : decline);
@@ -37,7 +38,7 @@ void Strictness::enforce() const {
     if (profile->first_decline.empty()) profile->first_decline = tally.first_decline;
   }
   if (profile && profile->applied == 0)
-    throw refuse(text("the {} profile", profile->step->provider), profile->first_decline);
+    throw refuse(text("the {} profile", target->provider), profile->first_decline);
 }
 
 }  // namespace graft

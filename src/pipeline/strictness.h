@@ -12,7 +12,7 @@ class Strictness {
  public:
   void count(const Step& step, const SurgeonReport& report);
   /// Throws `Error` if the demand is not met.
-  void enforce() const;
+  void enforce(const Target* target) const;
   /// The same for what a recipe demands, with or without the flag.
   void enforce_recipe() const;
 

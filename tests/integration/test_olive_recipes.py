@@ -10,8 +10,9 @@ import onnx
 import onnx_graft
 import onnxruntime_genai as genai
 import pytest
+import transformers
 from support import ROOT, attributes_of, graft, nodes_of
-from tiny_checkpoints import ARCHITECTURES, write
+from tiny_checkpoints import ARCHITECTURES, BASE, byte_tokenizer, write
 
 os.environ["CI"] = "1"  # Keeps Olive's telemetry off.
 
@@ -167,6 +168,28 @@ def test_experts_get_their_own_bits(settings, bits):
     model = onnx.load("out/text.onnx")
     assert [attributes_of(x)["expert_weight_bits"] for x in nodes_of(model, "QMoE")] == [bits] * 2
     assert {attributes_of(x)["bits"] for x in nodes_of(model, "MatMulNBits")} == {4}
+
+
+def test_genai_loads_a_vision_language_model():
+    rotation = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 3, 3]}
+    vision = {"depth": 2, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2}
+    config = transformers.Qwen2_5_VLConfig(
+        text_config=BASE | {"rope_parameters": rotation},
+        vision_config=vision | {"out_hidden_size": 64, "fullatt_block_indexes": [1]},
+        image_token_id=300,
+        video_token_id=301,
+        vision_start_token_id=302,
+    )
+    transformers.Qwen2_5_VLForConditionalGeneration(config).save_pretrained("tiny")
+    byte_tokenizer().save_pretrained("tiny")
+    transformers.Qwen2VLImageProcessor().save_pretrained("tiny")
+    extra = {"filename": "text.onnx", "op_types_to_quantize": "MatMul/Gather"}
+    passes = [{**INT4, "extra_options": extra}]
+    with pytest.warns(UserWarning, match="not checked"):
+        onnx_graft.capture("tiny", "out", config=recipe_of(passes), no_verify=True)
+    assert nodes_of(onnx.load("out/decoder/text.onnx"), "MatMulNBits")
+    assert nodes_of(onnx.load("out/embedding/model.onnx"), "GatherBlockQuantized")
+    assert genai.Model("out").type == "qwen2_5_vl"
 
 
 def test_a_checkpoint_on_the_command_line_replaces_the_recipes():

@@ -513,6 +513,7 @@ def test_from_python_a_checkpoint_goes_through_capture():
         ('formats={"bits":4}', "a list of rules"),
         ("formats=[],sensitive_share=1", "between 0 and 1"),
         ("formats=[],max_size=1MB", "not both"),
+        ("formats=[],dynamic=always", "not both"),
         ("sensitive_share=0.5", "needs formats"),
     ],
 )

@@ -1,6 +1,7 @@
 """Exports with Mobius, which builds each architecture that it knows from code of its own."""
 
 import dataclasses
+import json
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ from unittest import mock
 import mobius
 import onnx_ir as ir
 from mobius import _builder, _diffusers_builder
-from mobius.integrations.ort_genai import write_ort_genai_config
+from mobius.integrations.ort_genai import auto_export, write_ort_genai_config
 
 from onnx_graft._capturing.checkpoint import PIPELINE_INDEX, Checkpoint, read_json
 from onnx_graft._capturing.errors import some_of
@@ -38,8 +39,18 @@ def export(checkpoint: Checkpoint, dtype: str) -> Export:
         # GenAI prepares pictures and sound with code for each family, whose settings Mobius knows.
         files = Path(tempfile.mkdtemp(dir=checkpoint.scratch))
         write_ort_genai_config(package, str(files), local_config_dir=str(checkpoint.folder))
+        _name_the_whole_model(files / "genai_config.json", checkpoint)
     components = {name: _bound(checkpoint, x, given[id(x)]) for name, x in package.items()}
     return Export(components, files=files)
+
+
+def _name_the_whole_model(path: Path, checkpoint: Checkpoint) -> None:
+    """Given a folder, Mobius takes the type of the decoder, which GenAI would then run alone."""
+    config = read_json(path)
+    if config["model"]["type"].endswith("_text"):
+        whole = read_json(checkpoint.folder / "config.json")["model_type"]
+        config["model"]["type"] = auto_export._resolve_ort_genai_model_type(whole)
+        path.write_text(json.dumps(config, indent=4))
 
 
 def _build_model(checkpoint: Checkpoint, dtype: str, given: dict[int, Mapping[str, Any]]) -> Any:
