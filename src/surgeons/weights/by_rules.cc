@@ -54,7 +54,8 @@ class RuledQuantizer {
 
   void run() {
     if (settings_.max_size) throw UsageError("give either formats or max_size, not both");
-    if (settings_.dynamic) throw UsageError("give either formats or dynamic, not both");
+    if (rewriter_.options().get<std::string>("dynamic") != "never")
+      throw UsageError("give either formats or dynamic, not both");
     check_rule_names(rewriter_, rules_);
     const std::vector<Weight> weights = find_weights(rewriter_, settings_);
     std::vector<std::vector<Places>> places = places_of(rewriter_.analysis(), weights);
