@@ -4,6 +4,7 @@
 #include <cctype>
 #include <set>
 
+#include "analysis/branches.h"
 #include "analysis/contents.h"
 #include "analysis/shapes.h"
 #include "graft/text.h"
@@ -160,8 +161,11 @@ std::vector<Type> Analysis::infer_types(const NodeFacts& view) {
   const Node& node = view.node;
   std::vector<Type> types(node.output_count());
   if (const std::vector<Graph*> branches = node.subgraphs(); !branches.empty()) {
+    const Graph* taken = node.is("If") ? taken_branch(view) : nullptr;
     for (size_t i = 0; i < types.size(); ++i) {
-      if (node.is("If") && branches.size() == 2)
+      if (taken)
+        types[i] = type(taken->sink().input(i));
+      else if (node.is("If") && branches.size() == 2)
         types[i] =
             common_type(type(branches[0]->sink().input(i)), type(branches[1]->sink().input(i)));
       if (node.is("Loop") || node.is("Scan"))

@@ -47,6 +47,11 @@ Tensor arithmetic_recipe(const Call& call, recipes::Binary operation) {
   return recipes::apply(operation, call.input(0), call.input(1));
 }
 
+Tensor unary_recipe(const Call& call, recipes::Unary operation) {
+  require(recipes::can_apply(operation, call.type.dtype));
+  return recipes::apply(operation, call.input(0));
+}
+
 }  // namespace
 
 Tensor each_element(const Call& call) {
@@ -88,5 +93,16 @@ Tensor add_recipe(const Call& call) { return arithmetic_recipe(call, recipes::Bi
 Tensor sub_recipe(const Call& call) { return arithmetic_recipe(call, recipes::Binary::subtract); }
 Tensor mul_recipe(const Call& call) { return arithmetic_recipe(call, recipes::Binary::multiply); }
 Tensor div_recipe(const Call& call) { return arithmetic_recipe(call, recipes::Binary::divide); }
+Tensor sqrt_recipe(const Call& call) { return unary_recipe(call, recipes::Unary::square_root); }
+Tensor reciprocal_recipe(const Call& call) {
+  return unary_recipe(call, recipes::Unary::reciprocal);
+}
+
+Tensor square_recipe(const Call& call) {
+  const Tensor& base = call.input(0);
+  require(is_float(base.dtype()) && call.shape() == base.shape() && call.input(1).size() == 1 &&
+          call.numbers<double>(1).front() == 2);
+  return recipes::apply(recipes::Binary::multiply, base, base);
+}
 
 }  // namespace graft::evaluators

@@ -15,6 +15,12 @@ Tensor add_recipe(const Call& call);
 Tensor sub_recipe(const Call& call);
 Tensor mul_recipe(const Call& call);
 Tensor div_recipe(const Call& call);
+Tensor square_recipe(const Call& call);
+Tensor sqrt_recipe(const Call& call);
+Tensor reciprocal_recipe(const Call& call);
+
+// evaluate_streamed.cc
+Tensor streamed_sum(const Call& call);
 
 // evaluate_along_axes.cc
 Tensor reduce_sum(const Call& call);

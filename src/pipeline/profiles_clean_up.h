@@ -2,13 +2,19 @@
 
 #include "pipeline/stage.h"
 
-// What every profile starts with.
+// The parts of Simplify that every profile runs.
 namespace graft {
 
 inline constexpr Stage kCleanUp = {
     "clean-up",
-    "SequenceToSplit,RemoveNoOps,FoldConstants,SimplifyShapes,SizeTailSlices,"
-    "EliminateCommonSubexpressions,RemoveNoOps",
+    "SequenceToSplit,RemoveNoOps,ResolveControlFlow,ResolveSequences,RemoveZeroStates,"
+    "FoldConstants,SimplifyShapes,SizeTailSlices,MergeSlicesAndConcats,MergeSqueezes,"
+    "EliminateCommonSubexpressions,CancelTransposes,FoldPads,FoldIntoConvolutions,RemoveNoOps,"
+    "ShareNestedConstants",
     true};
+
+/// These come after the fusions and the quantiser, which look for a plain MatMul and for weights
+/// that are copies of each other.
+inline constexpr Stage kLastFolds = {"last folds", "FoldIntoMatrices,FuseGemm", true};
 
 }  // namespace graft

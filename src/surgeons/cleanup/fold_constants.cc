@@ -2,6 +2,7 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <unordered_set>
 
 #include "analysis/analysis.h"
 #include "ir/symbolic.h"
@@ -13,11 +14,14 @@
 namespace graft::surgeons {
 namespace {
 
-// Up to this many elements a constant is an operand, such as a shape, and not a weight.
-constexpr int64_t kLargestOperand = 16;
-constexpr uint64_t kMostBytesAdded = 1024;
-// The most nodes that are folded along with the one that reads them, one behind another.
-constexpr int kLongestChain = 4;
+using cleanup::kLargestOperand;
+using cleanup::kMostBytesAdded;
+
+// The most nodes that are folded along with the one that reads them.
+constexpr size_t kLargestGroup = 12;
+
+// The results that depend on constants alone, but were not stored.
+using Unfolded = std::unordered_set<const Value*>;
 
 // Its results are streamed from the original file and never held.
 bool has_recipe(const Node& node) {
@@ -98,23 +102,51 @@ class Fold {
     return prove_model_does_not_grow(types);
   }
 
-  /// A weight that is widened, scaled and narrowed again grows only on the way. This takes the
-  /// node together with the unfolded ones before it, if all are recipes and the end is no larger.
-  bool compute_chain() {
-    Chain chain;
-    if (node_.output_count() != 1 || !collect(node_, kLongestChain, chain) || chain.links.empty())
-      return false;
-    const Type& type = analysis_.type(node_.output());
-    // On the way the elements may be wider, but there may not be more of them.
-    const auto is_bounded = [&](const Value* link) {
-      return element_count(analysis_.type(link)).value_or(HUGE_VAL) <= chain.freed_elements;
+  bool depends_only_on_constants(const Unfolded& unfolded) const {
+    for (size_t slot = 0; slot < node_.input_count(); ++slot) {
+      const Value* operand = node_.input(slot);
+      if (operand && !(node_.is("CastLike") && slot == 1) && !unfolded.contains(operand) &&
+          !is_stored_constant(operand))
+        return false;
+    }
+    return node_.output_count() == 1 && find_operator(node_.op()) && may_go(node_);
+  }
+
+  /// A weight that is widened, scaled and narrowed again grows only on the way, and one that is
+  /// divided by its own norm is shared only on the way. This takes the node together with the
+  /// unfolded ones before it, if the end is no larger than the constants that go with them.
+  bool compute_group(const Unfolded& unfolded) {
+    const Inputs group = group_of(unfolded);
+    const auto is_inside = [&](const Value* value) {
+      return !value->is_input() && std::ranges::all_of(value->uses(), [&](const Use& use) {
+        return std::ranges::count(group, use.node, [](const Value* v) { return v->producer(); });
+      });
     };
-    if (!std::ranges::all_of(chain.links, is_bounded) || !is_bounded(node_.output()) ||
-        *element_count(type) * bit_width(type.dtype) / 8 > chain.freed_bytes)
+    if (group.size() < 2 || !std::all_of(group.begin() + 1, group.end(), is_inside)) return false;
+
+    std::unordered_set<const Value*> freed;
+    double freed_bytes = 0, freed_elements = 0;
+    for (const Value* member : group) {
+      for (const Value* operand : operands_of(*member->producer())) {
+        if (unfolded.contains(operand) || !is_inside(operand) || !freed.insert(operand).second)
+          continue;
+        freed_bytes += static_cast<double>(analysis_.constant(operand)->byte_size());
+        freed_elements += static_cast<double>(analysis_.constant(operand)->size());
+      }
+    }
+    // On the way the elements may be wider, but there may not be more of them.
+    const auto is_bounded = [&](const Value* member) {
+      return element_count(analysis_.type(member)).value_or(HUGE_VAL) <= freed_elements;
+    };
+    const Type& type = analysis_.type(node_.output());
+    if (!std::ranges::all_of(group, is_bounded) ||
+        *element_count(type) * bit_width(type.dtype) / 8 > freed_bytes)
       return false;
-    const std::optional<Tensor> recipe = recipe_of(node_.output());
-    if (recipe) results_ = {*recipe};
-    return recipe.has_value();
+    std::map<const Value*, Facts> computed;
+    const std::optional<Tensor>& result = facts_in_group(node_.output(), computed).constant;
+    if (!result || !cleanup::may_be_stored(node_.output(), *result)) return false;
+    results_ = {*result};
+    return true;
   }
 
   Outcome commit() const {
@@ -127,14 +159,6 @@ class Fold {
   }
 
  private:
-  struct Chain {
-    /// The values between the stored constants and the node.
-    Inputs links;
-    /// Of the stored constants that nothing else reads.
-    double freed_bytes = 0;
-    double freed_elements = 0;
-  };
-
   static bool may_go(const Node& node) {
     bool used = false;
     for (size_t slot = 0; slot < node.output_count(); ++slot)
@@ -146,36 +170,33 @@ class Fold {
     return cleanup::is_stored(*value) && analysis_.constant(value);
   }
 
-  bool collect(const Node& node, int links_left, Chain& chain) const {
-    if (!has_recipe(node)) return false;
-    for (const Value* operand : operands_of(node)) {
-      if (is_stored_constant(operand)) {
-        if (!is_read_only_by(*operand, node)) continue;
-        chain.freed_bytes += static_cast<double>(analysis_.constant(operand)->byte_size());
-        chain.freed_elements += static_cast<double>(analysis_.constant(operand)->size());
-        continue;
+  // The node's result, and then the unfolded values that it comes from. Empty if they are too many.
+  Inputs group_of(const Unfolded& unfolded) const {
+    Inputs group = {node_.output()};
+    for (size_t done = 0; done < group.size(); ++done) {
+      if (done > kLargestGroup) return {};
+      for (const Value* operand : operands_of(*group[done]->producer())) {
+        if (!unfolded.contains(operand) && !is_stored_constant(operand)) return {};
+        if (unfolded.contains(operand) && std::ranges::count(group, operand) == 0)
+          group.push_back(operand);
       }
-      const Node* link = operand->producer();
-      if (!link || links_left == 0 || link->output_count() != 1 ||
-          !is_read_only_by(*operand, node) || !collect(*link, links_left - 1, chain))
-        return false;
-      chain.links.push_back(operand);
     }
-    return may_go(node);
+    return group;
   }
 
-  // Of a value in a chain.
-  std::optional<Tensor> recipe_of(const Value* value) const {
-    if (const Tensor* known = analysis_.constant(value)) return *known;
+  const Facts& facts_in_group(const Value* value, std::map<const Value*, Facts>& computed) const {
+    const auto [entry, is_new] = computed.try_emplace(value, analysis_.facts(value));
+    Facts& facts = entry->second;
+    if (!is_new || facts.constant) return facts;
     const Node& node = *value->producer();
     NodeFacts view = analysis_.of(node);
-    std::map<const Value*, Facts> computed;
     for (const Value* operand : operands_of(node))
-      (computed[operand] = analysis_.facts(operand)).constant = recipe_of(operand);
-    for (size_t slot = 0; slot < node.input_count(); ++slot)
-      if (computed.contains(node.input(slot))) view.inputs[slot] = &computed[node.input(slot)];
-    const auto results = evaluate_as_recipes(view, {analysis_.type(value)});
-    return results ? std::optional(results->front()) : std::nullopt;
+      for (size_t slot = 0; slot < node.input_count(); ++slot)
+        if (node.input(slot) == operand) view.inputs[slot] = &facts_in_group(operand, computed);
+    auto results = evaluate_as_recipes(view, {facts.type});
+    if (!results) results = evaluate(view, {facts.type}, size_limit_);
+    if (results) facts.constant = results->front();
+    return facts;
   }
 
   Outcome prove_within_limit(const Value* value) const {
@@ -228,15 +249,24 @@ class Fold {
   std::vector<Tensor> results_;
 };
 
-void fold_node(Rewriter& rewriter, const Node& node) {
+void fold_node(Rewriter& rewriter, const Node& node, Unfolded& unfolded) {
   Fold fold(rewriter, node);
+  const bool is_constant = fold.depends_only_on_constants(unfolded);
   if (!fold.is_candidate()) {
-    if (fold.compute_chain()) std::ignore = fold.commit();
+    if (is_constant && fold.compute_group(unfolded)) std::ignore = fold.commit();
   } else if (const Outcome outcome = fold.compute()) {
     std::ignore = fold.commit();
   } else {
     rewriter.decline(node, outcome);
   }
+  if (is_constant && node.is_linked()) unfolded.insert(node.output());
+}
+
+void fold_all_nodes(Rewriter& rewriter) {
+  cleanup::unlist_constants(rewriter);
+  Unfolded unfolded;
+  rewriter.settle(
+      {{{}, [&](Rewriter&, const Node& node) { fold_node(rewriter, node, unfolded); }}});
 }
 
 void check_size_limit(const OptionValue& value) {
@@ -254,11 +284,11 @@ Surgeon fold_constants() {
                        .type = OptionType::integer,
                        .default_value = "65536",
                        .help = "The most elements to compute for one node. Weights that are only "
-                               "transposed, reshaped, cut, joined, cast, or put through Add, Sub, "
-                               "Mul or Div are streamed, at any size.",
+                               "transposed, reshaped, cut, joined, cast, summed, or put through "
+                               "plain arithmetic are streamed, at any size.",
                        .validate = check_size_limit}},
           .declines = {"not-evaluated", "shared-weight", "too-large", "would-grow"},
-          .run = Surgeon::visiting({{{}, fold_node}})};
+          .run = fold_all_nodes};
 }
 
 }  // namespace graft::surgeons

@@ -173,7 +173,74 @@ void simplify_all_shapes(Rewriter& rewriter) {
   }
 }
 
+size_t count_staged_nodes(Inputs pending) {
+  std::unordered_set<const Node*> staged;
+  while (!pending.empty()) {
+    const Node* node = pending.back()->producer();
+    pending.pop_back();
+    if (node && !node->is_linked() && staged.insert(node).second)
+      std::ranges::copy(reads_of(*node), std::back_inserter(pending));
+  }
+  return staged.size();
+}
+
+// How many nodes serve nothing but these values. Those that edits have shared may find new readers.
+size_t count_nodes_behind(const Inputs& values, const Inputs& replacements) {
+  std::unordered_map<const Value*, size_t> lost_uses;
+  std::unordered_set<const Node*> settled;
+  for (Inputs pending = replacements; !pending.empty();) {
+    const Node* node = pending.back()->producer();
+    pending.pop_back();
+    if (node && settled.insert(node).second)
+      std::ranges::copy(reads_of(*node), std::back_inserter(pending));
+  }
+  for (const Value* value : values) lost_uses[value] = value->uses().size();
+  size_t count = 0;
+  for (Inputs pending = values; !pending.empty();) {
+    const Node* node = pending.back()->producer();
+    pending.pop_back();
+    bool is_needed = !node;
+    for (size_t slot = 0; !is_needed && slot < node->output_count(); ++slot)
+      if (const Value* output = node->output(slot))
+        is_needed = lost_uses[output] < output->uses().size();
+    if (is_needed || !settled.insert(node).second) continue;
+    ++count;
+    for (const Value* read : reads_of(*node)) ++lost_uses[pending.emplace_back(read)];
+  }
+  return count;
+}
+
+// The new values share their nodes, so only all of a graph's together tell whether it shrinks.
+Outcome shorten_detours(Match& m, Edit& edit, const Inputs& ends) {
+  Inputs replacements;
+  for (const Value* value : ends)
+    GRAFT_TRY(edit.replace(value, replacements.emplace_back(stage_from_inputs(edit, value))));
+  const size_t added = count_staged_nodes(replacements);
+  const size_t removed = count_nodes_behind(ends, replacements);
+  edit.count_as(ends.size());
+  if (added <= removed) return Outcome::ok();
+  return m.decline("would-grow", "reading sizes from the inputs would take {} nodes in place of {}",
+                   added, removed);
+}
+
+void shrink_all_shapes(Rewriter& rewriter) {
+  rewriter.settle({{{}, make_constant}});
+  std::unordered_map<const Graph*, Inputs> ends;
+  for (const Value* value : Detours(rewriter).ends()) ends[&value->graph()].push_back(value);
+  for (const Graph* graph : rewritable_graphs(rewriter.model())) {
+    Inputs& own = ends[graph];
+    std::erase_if(own, [](const Value* value) { return value->uses().empty(); });
+    if (own.empty()) continue;
+    std::ignore = rewriter.rewrite(
+        graph->sink(), [&](Match& m, Edit& edit) { return shorten_detours(m, edit, own); });
+  }
+}
+
 }  // namespace
+
+Surgeon simplify_shapes_without_growth() {
+  return {.name = "SimplifyShapes", .declines = {"would-grow"}, .run = shrink_all_shapes};
+}
 
 Surgeon simplify_shapes() {
   return {.name = "SimplifyShapes",
