@@ -7,6 +7,9 @@ if(NOT Protobuf_FOUND OR NOT TARGET protobuf::protoc)
   graft_missing("Protocol Buffers and its compiler")
 endif()
 
+# This file holds the constructor of the version converter, which is long and runs once.
+set_source_files_properties(src/ops/version_converter.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
+
 find_package(ONNX 1.22 CONFIG QUIET)
 if(ONNX_FOUND)
   add_library(graft_onnx INTERFACE)
@@ -34,6 +37,8 @@ file(GLOB_RECURSE onnx_sources "${onnx_root}/onnx/defs/*.cc" "${onnx_root}/onnx/
 file(GLOB onnx_common "${onnx_root}/onnx/common/*.cc")
 list(FILTER onnx_common EXCLUDE REGEX "ir_pb_converter|interned_strings")
 list(APPEND onnx_sources ${onnx_common} "${onnx_root}/onnx/checker.cc" "${onnx_root}/onnx/inliner/inliner.cc")
+file(GLOB onnx_converter "${onnx_root}/onnx/version_converter/*.cc" "${onnx_root}/onnx/common/ir_pb_converter.cc"
+                         "${onnx_root}/onnx/common/interned_strings.cc")
 
 # Moves the sources that match `pattern` into one batch. Its includes are relative, unlike those of
 # CMake's own batches, so that every checkout shares the compiler cache's entry.
@@ -56,6 +61,10 @@ if(GRAFT_UNITY AND onnx_version VERSION_LESS 1.25)
   graft_batch_onnx(checks "checker|shape_inference/[a-z_]+|inliner/inliner")
 endif()
 
+# The version converter sees one node at a time, and takes minutes to compile when it is optimised.
+list(APPEND onnx_sources ${onnx_converter})
+set_source_files_properties(${onnx_converter} PROPERTIES COMPILE_OPTIONS -O0)
+
 foreach(proto onnx-ml onnx-operators-ml onnx-data)
   set(stem "${onnx_generated}/onnx/${proto}.pb")
   add_custom_command(
@@ -73,5 +82,5 @@ target_compile_definitions(graft_onnx PUBLIC ONNX_NAMESPACE=onnx ONNX_ML=1 ONNX_
 # Schema registration runs once and is most of this code: optimising it harder only costs build time.
 target_compile_options(graft_onnx PRIVATE -O1 -w -ffunction-sections -fdata-sections)
 target_link_libraries(graft_onnx PUBLIC protobuf::libprotobuf-lite)
-# The inliner refers to the version converter, which is not compiled, from code that nothing calls.
+# Most of ONNX is never called.
 target_link_options(graft_onnx INTERFACE "LINKER:$<IF:$<PLATFORM_ID:Darwin>,-dead_strip,--gc-sections>")

@@ -177,6 +177,7 @@ void bind_options(nb::module_& module) {
       .def_rw("components", &ApplyOptions::components)
       .def_rw("onnx_standard", &ApplyOptions::onnx_standard)
       .def_rw("fixed_dims", &ApplyOptions::fixed_dims)
+      .def_rw("opset", &ApplyOptions::opset)
       .def_rw("padding", &ApplyOptions::padding)
       .def_rw("precision", &ApplyOptions::precision)
       .def_rw("calibrate", &ApplyOptions::calibrate)

@@ -73,6 +73,7 @@ def apply(
     max_size: int | str | None = None,
     onnx_standard: bool = False,
     fixed_dims: Mapping[str, int] | None = None,
+    opset: int | None = None,
     padding: str | None = None,
     exact: bool = False,
     strict: bool = False,
@@ -108,6 +109,7 @@ def apply(
         max_size: Calibrate, and make the best model of at most so many bytes, such as "104MB".
         onnx_standard: Lower the model to standard ONNX operators.
         fixed_dims: Sizes for named dimensions.
+        opset: Convert the standard operators to this opset, up or down.
         padding: Where batches may have padding: "any", "right" or "none".
         exact: Permit exact rewrites only.
         strict: Fail if a requested surgeon changes nothing.
@@ -141,6 +143,9 @@ def apply(
     options.max_size = "" if max_size is None else str(max_size)
     options.onnx_standard = onnx_standard
     options.fixed_dims = dict(fixed_dims or {})
+    if opset is not None and opset < 1:
+        raise UsageError(f"there is no opset {opset}")
+    options.opset = opset or 0
     options.padding = padding or ""
     options.exact = exact
     options.strict = strict

@@ -11,6 +11,7 @@ class ApplyOptions:
     components: Sequence[str]
     onnx_standard: bool
     fixed_dims: Mapping[str, int]
+    opset: int
     padding: str
     precision: str
     calibrate: bool

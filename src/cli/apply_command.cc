@@ -61,7 +61,7 @@ class Apply final : public Command {
     arguments.option("--fixed_param_dict", sizes_,
                      "Start by fixing named dimensions, such as 'batch=1,sequence=128'");
     arguments.option("--opset", options_.opset,
-                     "Start by converting the standard operators to this opset");
+                     "Convert the standard operators to this opset, up or down");
     arguments.option("--padding", options_.padding,
                      "Where batches may have padding: any, right or none");
     arguments.flag("--exact", options_.exact, "Permit exact rewrites only");
