@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from onnx_graft._compare import Comparison, compare
     from onnx_graft._describe import inspect, surgeons
     from onnx_graft._rules import Decline, Match, Rules, Value
+    from onnx_graft._shortcuts import extract, simplify
     from onnx_graft._verify import Verification, verify
 
 __all__ = [
@@ -32,7 +33,9 @@ __all__ = [
     "apply",
     "capture",
     "compare",
+    "extract",
     "inspect",
+    "simplify",
     "surgeons",
     "verify",
 ]
@@ -44,6 +47,7 @@ _HOMES = {
     "_compare": ("Comparison", "compare"),
     "_describe": ("inspect", "surgeons"),
     "_rules": ("Decline", "Match", "Rules", "Value"),
+    "_shortcuts": ("extract", "simplify"),
     "_verify": ("Verification", "verify"),
 }
 

@@ -56,6 +56,8 @@ struct CommandEntry {
 int dispatch(const std::vector<CommandEntry>& commands, const std::vector<std::string>& words);
 
 std::unique_ptr<Command> apply_command();
+std::unique_ptr<Command> simplify_command();
+std::unique_ptr<Command> extract_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> list_command();
 

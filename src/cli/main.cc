@@ -25,6 +25,9 @@ int main(int argc, char** argv) {
     return cli::dispatch(
         {{"apply", "Rewrite a model with surgeons or for an execution provider",
           cli::apply_command},
+         {"simplify", "Make a model smaller and plainer, with the same results",
+          cli::simplify_command},
+         {"extract", "Cut out the part of a model between named values", cli::extract_command},
          {"capture", "Export a Hugging Face model and make it ready for a target", nullptr},
          {"capture-onnx-graph", "The same, under Olive's name", nullptr},
          {"verify", "Check that two models compute the same", nullptr},

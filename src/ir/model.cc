@@ -135,6 +135,12 @@ void Graph::erase(Node& node) {
     for (Node* inner : nested->nodes()) erase(*inner);
   }
   for (size_t slot = 0; slot < node.input_count(); ++slot) node.drop_use(slot);
+  // A graph always has its sink, which is left without inputs.
+  if (&node == &node.graph_->sink_) {
+    node.inputs_.clear();
+    node.graph_->output_declarations.clear();
+    return;
+  }
   node.graph_->unchanged_nodes_.clear();
   node.previous_->next_ = node.next_;
   node.next_->previous_ = node.previous_;

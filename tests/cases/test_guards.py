@@ -16,7 +16,7 @@ RESTRUCTURING = {
     *("RenameInputDims", "RenameInputs", "RenameOutputDims", "RenameOutputs"),
     *("RemoveAllTensorValueShapes", "RemoveShapes", "RemoveInitializerFromInputs"),
     *("DeduplicateInitializers", "DeduplicateNodes", "DeduplicateSubgraphInitializers"),
-    *("InlineModelLocalFunctions", "RemoveDeadCode"),
+    *("Extract", "InlineModelLocalFunctions", "RemoveDeadCode"),
 }
 
 
