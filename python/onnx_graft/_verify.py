@@ -11,14 +11,15 @@ from typing import TypeAlias
 
 import numpy as np
 import onnx
+import onnxruntime
 from numpy.typing import ArrayLike
 
 from onnx_graft._errors import Error, UsageError
 from onnx_graft._source import ModelLike, StrPath
 from onnx_graft._verification.model import Arrays, Model
 from onnx_graft._verification.pair import compare_models
+from onnx_graft._verification.providers import FATAL_ONLY, find, provider_named
 from onnx_graft._verification.result import EXIT_STATUS, Verification, printable
-from onnx_graft._verification.runtime import is_available, provider_named
 
 __all__ = ["Verification", "main", "verify"]
 
@@ -39,7 +40,8 @@ def verify(
         before: The original: a model file, a package folder or a `ModelProto`.
         after: The result, of the same kind.
         feeds: Inputs to use in place of made-up ones: an .npz file or a mapping, or several.
-        execution_provider: Such as "cuda". The default is the CPU.
+        execution_provider: Where the result runs, such as "cuda", "webgpu" or "qnn/gpu". A plugin
+            is used if it is installed. The default is the CPU.
         max_memory: What the comparison may take beside the weights, in bytes or as in "4GiB". The
             default is 2 GiB. On Linux the whole process is held to it during the call.
 
@@ -50,8 +52,8 @@ def verify(
         Error: A model or the feeds cannot be read.
     """
     provider = provider_named(execution_provider or "cpu")
-    if not is_available(provider):
-        return Verification("not-run", f"the installed onnxruntime has no {provider}")
+    if absence := find(provider).absence:
+        return Verification("not-run", f"{find(provider).name} cannot be used: {absence}")
     given = read_feeds(feeds)
     first, second = (m if isinstance(m, onnx.ModelProto) else Path(m) for m in (before, after))
     folders = [path for path in (first, second) if isinstance(path, Path) and path.is_dir()]
@@ -133,7 +135,10 @@ def main(argv: Sequence[str]) -> int:
         "--feeds", action="append", metavar="FILE.npz", help="use these inputs; may be repeated"
     )
     parser.add_argument(
-        "--execution_provider", "--execution-provider", metavar="EP", help="the default is cpu"
+        "--execution_provider",
+        "--execution-provider",
+        metavar="EP",
+        help="where AFTER runs; the default is cpu",
     )
     parser.add_argument(
         "--max_memory",
@@ -142,6 +147,7 @@ def main(argv: Sequence[str]) -> int:
         help="beside the weights; the default is 2GiB",
     )
     words = parser.parse_args(argv)
+    onnxruntime.set_default_logger_severity(FATAL_ONLY)  # Plugins talk as they are loaded.
     try:
         result = verify(
             words.before,

@@ -26,6 +26,16 @@ Report report_for(const Plan& plan) {
   return report;
 }
 
+// A provider may have another backend for each device, so verification is told both.
+std::optional<VerifyOptions> on_target(std::optional<VerifyOptions> checks,
+                                       const ApplyOptions& options) {
+  if (checks && checks->execution_provider.empty() && !options.execution_provider.empty()) {
+    const Target& target = find_target(options.execution_provider, options.device);
+    checks->execution_provider = text("{}/{}", target.provider, target.device);
+  }
+  return checks;
+}
+
 // After the write this costs nothing. Without one, it reads the weights.
 void measure_errors(Report& report) {
   for (ModelReport& model : report.models)
@@ -142,7 +152,7 @@ Report run_on_disk(const Plan& plan, const ApplyOptions& options, const RunHooks
 Report apply_on_disk(const std::string& input, const std::string& output,
                      const ApplyOptions& options, const std::optional<VerifyOptions>& checks,
                      const RunHooks& hooks, const std::optional<Capture>& capture) {
-  Plan plan = make_plan(options, input, output, checks, capture);
+  Plan plan = make_plan(options, input, output, on_target(checks, options), capture);
   if (capture && options.write.reuse_weights)
     throw UsageError("a captured model cannot reuse weights, as it has no data file yet");
   return run_on_disk(plan, options, hooks);
@@ -157,7 +167,8 @@ Report apply(const std::string& input, const std::string& output, const ApplyOpt
 }
 
 Report apply_verified(Model& model, const ApplyOptions& options, const VerifyOptions& checks) {
-  return run_in_memory(make_plan(options, std::nullopt, "", checks), model, options);
+  return run_in_memory(make_plan(options, std::nullopt, "", on_target(checks, options)), model,
+                       options);
 }
 
 Report apply_verified(const std::string& input, const std::string& output,

@@ -1,11 +1,14 @@
 #include "verify/comparer.h"
 
+#include <algorithm>
+
 #include "base/json.h"
 #include "base/strings.h"
 #include "graft/error.h"
 #include "graft/io.h"
 #include "graft/text.h"
 #include "io/whole_file.h"
+#include "ir/walk.h"
 #include "platform/file_system.h"
 #include "platform/interpreter.h"
 #include "platform/process.h"
@@ -30,13 +33,15 @@ Verification::Verdict verdict_named(const std::string& name) {
   return Verification::Verdict::not_run;
 }
 
-std::vector<Verification> read_answer(const fs::path& path) {
+std::vector<Verification> read_answer(const fs::path& path, std::vector<std::string>& warnings) {
   const Json answer = parse_plain_json(File(path).read_all());
   if (answer.contains("error")) {
     const std::string message = answer.at("error"), hint = answer.at("hint");
     if (answer.at("is_usage").get<bool>()) throw UsageError(message, hint);
     throw Error(message, hint);
   }
+  for (const std::string warning : answer.at("warnings"))
+    if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
   std::vector<Verification> results;
   for (const Json& entry : answer.at("results"))
     results.push_back({verdict_named(entry.at("verdict")), entry.at("error"), entry.at("tolerance"),
@@ -63,16 +68,21 @@ fs::path Comparer::submit(size_t pair, Side side, const Model& model) const {
   return path;
 }
 
-std::vector<Verification> Comparer::compare_rewrites(const std::vector<size_t>& pairs) const {
+std::vector<Verification> Comparer::compare_rewrites(const std::vector<size_t>& pairs,
+                                                     const Model& result) {
   // There may be more than a command line can hold.
   const fs::path list = scratch_.path() / "pairs";
   std::string names;
   for (const size_t pair : pairs) names += folder_of(pair).filename().string() + "\n";
   write_file(list, names);
-  return ask_python("rewrites", {list.string()});
+  const fs::path operators = scratch_.path() / "operators";
+  std::string types;
+  for (const auto& [op, count] : count_operators(result)) types += op + "\n";
+  write_file(operators, types);
+  return ask_python("rewrites", {list.string(), operators.string()});
 }
 
-Verification Comparer::compare_on_feeds(size_t pair, std::vector<std::string>& used) const {
+Verification Comparer::compare_on_feeds(size_t pair, std::vector<std::string>& used) {
   std::vector<std::string> arguments = {file_of(pair, Side::before).string(),
                                         file_of(pair, Side::after).string()};
   arguments.insert(arguments.end(), options_.feeds.begin(), options_.feeds.end());
@@ -84,7 +94,7 @@ Verification Comparer::compare_on_feeds(size_t pair, std::vector<std::string>& u
 }
 
 Verification Comparer::compare_files(const fs::path& before, const fs::path& after,
-                                     const std::vector<std::string>& feeds) const {
+                                     const std::vector<std::string>& feeds) {
   std::vector<std::string> arguments = {before.string(), after.string()};
   arguments.insert(arguments.end(), feeds.begin(), feeds.end());
   arguments.insert(arguments.end(), options_.feeds.begin(), options_.feeds.end());
@@ -98,7 +108,7 @@ fs::path Comparer::keep(size_t pair) const {
 }
 
 std::vector<Verification> Comparer::ask_python(const char* question,
-                                               const std::vector<std::string>& arguments) const {
+                                               const std::vector<std::string>& arguments) {
   const std::string& python = options_.python;
   const fs::path answer = answer_file(), log = scratch_.path() / "log";
   std::vector<std::string> command = {python, "-m", "onnx_graft._verification"};
@@ -114,7 +124,7 @@ std::vector<Verification> Comparer::ask_python(const char* question,
   if (end.exit_status != 0)
     throw VerificationNotRun(text("{} could not verify: {}", python, last_line_of(log)),
                              kInstallHint);
-  return read_answer(answer);
+  return read_answer(answer, warnings_);
 }
 
 }  // namespace graft

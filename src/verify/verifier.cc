@@ -67,9 +67,10 @@ void Verifier::after_surgery(const Model& result, ModelReport& report) {
     comparer_.submit(kWhole, Comparer::Side::after, result);
     if (!comparer_.has_feeds()) submitted_.push_back(kWhole);
   }
-  if (!submitted_.empty()) run(submitted_);
+  if (!submitted_.empty()) run(submitted_, result);
   if (comparer_.has_feeds()) run_whole_on_feeds();
   require_coverage(report);
+  std::ranges::copy(comparer_.warnings(), std::back_inserter(report.warnings));
   report.checks = std::move(checks_);
 }
 
@@ -86,8 +87,8 @@ void Verifier::add_changes_without_regions(const ModelReport& report) {
   }
 }
 
-void Verifier::run(const std::vector<size_t>& pairs) {
-  const std::vector<Verification> results = comparer_.compare_rewrites(pairs);
+void Verifier::run(const std::vector<size_t>& pairs, const Model& result) {
+  const std::vector<Verification> results = comparer_.compare_rewrites(pairs, result);
   for (size_t i = 0; i < results.size(); ++i) record(pairs.at(i), results[i]);
 }
 
@@ -104,6 +105,8 @@ void Verifier::record(size_t pair, const Verification& result) {
   if (result.verdict == Verification::Verdict::different) {
     const std::filesystem::path kept = comparer_.keep(pair);
     std::string flags;
+    if (!comparer_.provider().starts_with("cpu"))
+      flags = " --execution_provider " + comparer_.provider();
     for (const std::string& feeds : feeds_used_) flags += " --feeds " + feeds;
     throw VerificationFailed(
         text("{} computes something else: {}", subject_of(check), printable(result.message)),

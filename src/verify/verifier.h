@@ -28,7 +28,7 @@ class Verifier final : public Observer {
 
  private:
   void add_changes_without_regions(const ModelReport& report);
-  void run(const std::vector<size_t>& pairs);
+  void run(const std::vector<size_t>& pairs, const Model& result);
   void run_whole_on_feeds();
   void record(size_t pair, const Verification& result);
   void require_coverage(ModelReport& report) const;

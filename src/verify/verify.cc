@@ -11,7 +11,7 @@ Verification verify(const std::string& before, const std::string& after,
 
 Verification verify(const Model& before, const Model& after, const VerifyOptions& options,
                     const std::vector<std::string>& feeds) {
-  const Comparer comparer(options);
+  Comparer comparer(options);
   return comparer.compare_files(comparer.submit(0, Comparer::Side::before, before),
                                 comparer.submit(0, Comparer::Side::after, after), feeds);
 }

@@ -389,8 +389,8 @@ def test_bad_requests_are_errors(tmp_path, capsys):
 
 
 def test_a_provider_that_is_not_installed_is_no_pass():
-    result = verify(decoder(), decoder(), execution_provider="qnn")
-    assert (result.exit_status, "QNNExecutionProvider" in result.problem) == (4, True)
+    result = verify(decoder(), decoder(), execution_provider="vitisai")
+    assert (result.exit_status, "VitisAIExecutionProvider" in result.problem) == (4, True)
 
 
 def test_the_command_prints_a_table_and_sets_its_status(tmp_path):

@@ -1,6 +1,7 @@
 """Makes the comparisons that graft's C++ library asks for, and writes the answer as JSON.
 
-rewrites ANSWER PROVIDER LIST                   LIST names the folders beside it that hold pairs
+rewrites ANSWER PROVIDER LIST OPERATORS         LIST names the folders beside it that hold pairs,
+                                                and OPERATORS lists those of the finished model
 whole ANSWER PROVIDER BEFORE AFTER FEEDS...     a rewritten model, on those FEEDS that suit it
 files ANSWER PROVIDER BEFORE AFTER [FEEDS...]   as `graft verify`
 """
@@ -12,11 +13,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from onnx_graft._errors import Error, UsageError
-from onnx_graft._verification.comparer import DOES_NOT_LOAD
 from onnx_graft._verification.model import Model
+from onnx_graft._verification.on_provider import is_refused
 from onnx_graft._verification.pair import compare_models
-from onnx_graft._verification.result import Verification, printable, severity
-from onnx_graft._verification.runtime import CPU, is_available, provider_named
+from onnx_graft._verification.providers import CPU, provider_named
+from onnx_graft._verification.result import Verification, placement, printable, severity
 from onnx_graft._verify import read_feeds, verify
 
 LARGEST_ERROR = 1e300  # JSON has no infinity.
@@ -50,35 +51,43 @@ def error_as_json(error: Error) -> dict[str, object]:
     }
 
 
-def provider_or_cpu(name: str) -> tuple[str, list[str]]:
-    """The provider to run on, and a note if it is not the one that was asked for."""
-    provider = provider_named(name)
-    if is_available(provider):
-        return provider, []
-    return CPU, [f"run on the CPU, as this runtime has no {provider}"]
+def answer_with(results: list[Verification], whole: Verification | None) -> dict[str, object]:
+    """Where the nodes ran is said once: for the whole model if it ran, and else for its regions."""
+    telling = [whole] if whole and whole.verdict != "not-run" else results
+    if on_provider := [result for result in telling if result.provider]:
+        left = {op for result in telling for op in result.left_to_cpu}
+        # The notes of a comparison that has a problem are not shown.
+        shown = min(results, key=lambda result: bool(result.problem))
+        shown.notes.append(placement(on_provider[0].provider, left))
+        # A region may well be of nothing but operators that stay on the CPU.
+        telling = [result for result in telling if result.provider or not result.left_to_cpu]
+    warnings = [printable(warning) for result in telling for warning in result.warnings]
+    return {"results": list(map(as_json, results)), "warnings": warnings[:1]}
 
 
-def compare_rewrites(provider: str, pair_list: str) -> dict[str, object]:
-    provider, notes = provider_or_cpu(provider)
-    results = []
+def compare_rewrites(provider: str, pair_list: str, operators: str) -> dict[str, object]:
+    final = {name.rpartition(".")[2] for name in Path(operators).read_text().splitlines()}
+    results = {}
     for name in Path(pair_list).read_text().split():
         folder = Path(pair_list).with_name(name)
         before, after = Model(folder / "before.onnx"), Model(folder / "after.onnx")
+        # What a later surgeon lowers again never meets the provider.
+        is_lasting = after.operators - before.operators <= final
+        where = provider_named(provider) if is_lasting else CPU
         result = compare_models(
-            before, after, provider, tolerate_approximations=True, is_region=name != WHOLE
+            before, after, where, tolerate_approximations=True, is_region=name != WHOLE
         )
-        if notes and result.problem.startswith(DOES_NOT_LOAD):  # It was not made for the CPU.
+        if where != provider_named(provider) and is_refused(result):  # Nor is it for the CPU.
             result.verdict = "not-run"
-        result.notes += notes
-        results.append(as_json(result))
+        results[name] = result
         if result.verdict == "different":
             break
-    return {"results": results}
+    return answer_with(list(results.values()), results.get(WHOLE))
 
 
 def compare_whole(provider: str, before: str, after: str, *feeds: str) -> dict[str, object]:
-    provider, notes = provider_or_cpu(provider)
     try:
+        provider = provider_named(provider)
         original, rewritten = Model(Path(before)), Model(Path(after))
         # In a package, feeds go to the models that have all their inputs.
         names = original.inputs.keys() | rewritten.inputs.keys()
@@ -86,10 +95,9 @@ def compare_whole(provider: str, before: str, after: str, *feeds: str) -> dict[s
         result = compare_models(original, rewritten, provider, own, tolerate_approximations=True)
     except Error as error:
         return error_as_json(error)
-    result.notes += notes
     if own:
         result.notes.append(f"the whole model was run on {printable(', '.join(own))}")
-    return {"results": [as_json(result)], "used": [feeds.index(path) for path in own]}
+    return answer_with([result], result) | {"used": [feeds.index(path) for path in own]}
 
 
 def compare_files(provider: str, before: str, after: str, *feeds: str) -> dict[str, object]:
@@ -97,7 +105,10 @@ def compare_files(provider: str, before: str, after: str, *feeds: str) -> dict[s
         result = verify(before, after, feeds=feeds, execution_provider=provider)
     except Error as error:
         return error_as_json(error)
-    return {"results": [as_json(result)]}
+    answer = as_json(result)
+    if result.warnings and not result.problem:
+        answer["message"] = "\n".join(filter(None, [str(answer["message"]), *result.warnings]))
+    return {"results": [answer], "warnings": []}
 
 
 def main(question: str, answer: str, *arguments: str) -> None:

@@ -1,21 +1,25 @@
 """Takes two models through the scenarios and comes to a verdict."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from onnx_graft._verification import memory
+from onnx_graft._verification.adapter_faults import KnownFaults
 from onnx_graft._verification.cases import Cases, require_known_inputs
 from onnx_graft._verification.evidence import Evidence
 from onnx_graft._verification.interface import Interface
 from onnx_graft._verification.judge import Judge, Ruling, agree
 from onnx_graft._verification.model import Arrays, Model
 from onnx_graft._verification.playing import Case, play
+from onnx_graft._verification.providers import CPU, Providers, find
 from onnx_graft._verification.result import Omission, Verification
 from onnx_graft._verification.runtime import RefusedError, Runtime
 from onnx_graft._verification.stages import exposing
 
 # Agreement within a wider tolerance proves nothing.
 WEAKEST_TOLERANCE = 0.1
-DOES_NOT_LOAD = "the original runs, but the result does not load"
+RESULT_IS_REFUSED = "the original runs, but the result"
+ORIGINAL_IS_REFUSED = "the original cannot be run"
 
 
 def is_given(name: str, feeds: Mapping[str, Arrays]) -> bool:
@@ -24,14 +28,17 @@ def is_given(name: str, feeds: Mapping[str, Arrays]) -> bool:
 
 class Comparer:
     def __init__(
-        self, before: Model, after: Model, provider: str, only_measures: bool, budget: int
+        self, before: Model, after: Model, providers: Providers, only_measures: bool, budget: int
     ) -> None:
-        self.before, self.after, self.provider = before, after, provider
+        self.before, self.after, self.providers = before, after, providers
+        self.is_limited = find(providers.after).is_limited
         self.only_measures, self.budget = only_measures, budget
         self.interface = Interface(before, after)
-        self.judge = Judge(self.interface, provider)
+        self.judge = Judge(self.interface, providers)
         self.result = Verification("same")
         self.doubts: list[str] = []
+        self.faults: list[str] = []
+        """Those of the provider that kept a scenario from it."""
 
     def run(self, feeds: Mapping[str, Arrays]) -> Verification:
         interface = self.interface
@@ -49,12 +56,16 @@ class Comparer:
             if error.lacks_memory:
                 raise
             hint = "" if feeds or error.lacks_kernel else " (--feeds takes inputs that suit it)"
-            return Verification("not-run", f"the original cannot be run: {error}{hint}")
-        where, played, failure = DOES_NOT_LOAD, [], ""
+            return Verification("not-run", f"{ORIGINAL_IS_REFUSED}: {error}{hint}")
+        if not cases:
+            return Verification("inconclusive", self.faults[0])
+        where, played, failure = f"{RESULT_IS_REFUSED} does not load", [], ""
         try:
-            runtime = Runtime(self.after, self.provider)
+            runtime = Runtime(self.after, self.providers.after)
+            if not self.is_on_its_provider(runtime):
+                return replace(self.result, verdict="not-run")
             for case in cases:
-                where = f"the original runs, but the result fails in {case.scenario.name}"
+                where = f"{RESULT_IS_REFUSED} fails in {case.scenario.name}"
                 if outputs := self.outputs_of_result(runtime, case):
                     found = self.judge.compare(case, case.expected, outputs)
                     played.append((case, found, [] if agree(found) else outputs))
@@ -84,15 +95,28 @@ class Comparer:
         return self.result
 
     def cases_of_original(self, feeds: Mapping[str, Arrays]) -> list[Case]:
-        cases = Cases(self.interface, self.provider, self.budget / memory.DEFAULT)
+        cases = Cases(self.interface, self.providers.before, self.budget / memory.DEFAULT)
         if feeds:
             cases.add_given(feeds)
         else:
-            cases.add_made_up(with_probes=not self.only_measures)
+            cases.add_made_up(with_probes=not self.only_measures and not self.is_limited)
         self.result.left_out += cases.left_out
         self.result.notes += cases.notes
         self.doubts += [f"in {name}, {memory.shortage(self.budget)}" for name in cases.starved]
-        return cases.found
+        known = KnownFaults(self.interface, self.providers.after)
+        faults = [known.in_case(case) for case in cases.found]
+        self.faults = list(dict.fromkeys(filter(None, faults)))
+        self.result.notes += [f"some scenarios were left to the CPU, as {x}" for x in self.faults]
+        return [case for case, fault in zip(cases.found, faults, strict=True) if not fault]
+
+    def is_on_its_provider(self, runtime: Runtime) -> bool:
+        """Records where the nodes of the result went. False if the provider took none."""
+        if self.providers.after == CPU:
+            return True
+        taken, left = runtime.placement()
+        self.result.provider = str(find(self.providers.after)) if taken else ""
+        self.result.left_to_cpu = sorted(left)
+        return bool(taken) or not left
 
     def outputs_of_result(self, runtime: Runtime, case: Case) -> list[Arrays]:
         try:
@@ -169,8 +193,8 @@ class Comparer:
         steps, measure = case.steps[start : index + 1], self.judge.measure
         try:
             want, got = (
-                play(self.interface, m, Runtime(m, self.provider, exposing(m, shared)), steps)[-1]
-                for m in (self.before, self.after)
+                play(self.interface, m, Runtime(m, provider, exposing(m, shared)), steps)[-1]
+                for m, provider in zip((self.before, self.after), self.providers, strict=True)
             )
             for name in shared:
                 if name in want and name in got and want[name].shape == got[name].shape:
@@ -195,8 +219,8 @@ class Comparer:
             f'the rounding of "{name}" needs a tolerance that would let a mistake pass'
             for name in sorted(compared - proved)
         ]
-        if not self.only_measures and not self.doubts:
-            evidence = Evidence(self.judge.measure, self.provider, cases)
+        if not self.only_measures and not self.is_limited and not self.doubts:
+            evidence = Evidence(self.judge.measure, self.providers.before, cases)
             self.doubts += filter(None, map(evidence.doubt_about, self.judge.outputs))
         if self.doubts:
             result.verdict, result.problem = "inconclusive", self.doubts[0]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -13,6 +12,7 @@ from onnx_graft._verification.jittered import Jittered, has_steps
 from onnx_graft._verification.measure import NOISE_MARGIN, TOLERANCE, Measure
 from onnx_graft._verification.model import Array, Arrays, Model
 from onnx_graft._verification.playing import Case, play
+from onnx_graft._verification.providers import CPU, Providers, find
 from onnx_graft._verification.result import Comparison
 from onnx_graft._verification.runtime import RefusedError, Runner, Runtime
 from onnx_graft._verification.stages import Finding, Grade, Stages
@@ -42,10 +42,10 @@ def agree(comparisons: list[Comparison]) -> bool:
 
 
 class Judge:
-    def __init__(self, interface: Interface, provider: str) -> None:
-        self.interface, self.provider = interface, provider
+    def __init__(self, interface: Interface, providers: Providers) -> None:
+        self.interface, self.providers = interface, providers
         self.before, self.after = interface.before, interface.after
-        self.measure = Measure(interface)
+        self.measure = Measure(interface, HALF_TOLERANCE * find(providers.after).computes_in_half)
         self.outputs = [name for name in self.before.outputs if name in interface.output_names]
         self.random_outputs: set[str] = set()
 
@@ -68,7 +68,7 @@ class Judge:
     def differs_only_at_padding(self, case: Case, actual: list[Arrays]) -> bool:
         if self.measure.ignores_padding or all(step.real.all() for step in case.steps):
             return False
-        lenient = Judge(self.interface, self.provider)
+        lenient = Judge(self.interface, self.providers)
         lenient.measure.ignores_padding = True
         return agree(lenient.compare(case, case.expected, actual))
 
@@ -86,7 +86,7 @@ class Judge:
     def find_random_outputs(self, case: Case) -> None:
         drawing = ("Random", "Bernoulli", "Multinomial", "Dropout")
         if any(op.startswith(drawing) for op in self.before.operators):
-            runtime = Runtime(self.before, self.provider)
+            runtime = Runtime(self.before, self.providers.before)
             for _ in range(DRAWS):
                 if self.random_outputs != set(self.outputs):
                     again = play(self.interface, self.before, runtime, case.steps)
@@ -118,7 +118,11 @@ class Judge:
             if not item.agrees
         )
         note = "where rounding in half precision passed the tolerance, both were run in float32"
-        widened = partial(Widened, provider=self.provider)
+
+        def widened(model: Model) -> Widened:
+            is_result = model is self.after
+            return Widened(model, self.providers.after if is_result else self.providers.before)
+
         return self.agreement_on(widened, case, note) if may_be_rounding else None
 
     def against_own_noise(
@@ -131,7 +135,7 @@ class Judge:
         if not is_stepped and any(want.shape != got.shape for want, got in pairs):
             return None
         try:
-            jittered = Jittered(self.before, self.provider)
+            jittered = Jittered(self.before, self.providers.before)
             runs = [
                 play(self.interface, self.before, jittered, case.steps)
                 for _ in range(JITTERED_RUNS)
@@ -167,7 +171,7 @@ class Judge:
             if len(case.steps) > 1 and agree(self.compare(alone, alone.expected, [actual[index]])):
                 continue
             try:
-                findings.append(Stages(self.measure, self.provider, case, index).judge())
+                findings.append(Stages(self.measure, self.providers, case, index).judge())
             except RefusedError as error:
                 if error.lacks_memory:
                     raise
@@ -196,7 +200,8 @@ class Judge:
     def without_faults(self, case: Case) -> Ruling | None:
         from onnx_graft._verification.reference import Reference, known_faults  # Slow to import.
 
-        faults = known_faults(self.before, self.after)
+        # They are those of the CPU's kernels, and excuse no other provider.
+        faults = known_faults(self.before, self.after) if self.providers.after == CPU else []
         note = (
             "the models differ on this runtime but agree on ONNX's reference evaluator, which was "
             f"taken as the judge: the runtime is known to go wrong in {' or '.join(faults)}"

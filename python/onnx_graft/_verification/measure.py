@@ -86,8 +86,8 @@ def tolerances_in(model: Model) -> dict[str, float]:
 
 
 class Measure:
-    def __init__(self, interface: Interface) -> None:
-        self.interface = interface
+    def __init__(self, interface: Interface, least_tolerance: float = 0) -> None:
+        self.interface, self.least_tolerance = interface, least_tolerance
         before, after = interface.before, interface.after
         self.ignores_padding = interface.ignores_padding
         self.tolerances = tolerances_in(before)
@@ -110,7 +110,7 @@ class Measure:
         if "float" not in want.dtype.name:
             return 0.0
         # The original's types set it, unless the result says that it is approximate.
-        base = self.tolerances.get(name) or TOLERANCE[TensorProto.FLOAT]
+        base = max(self.tolerances.get(name) or TOLERANCE[TensorProto.FLOAT], self.least_tolerance)
         # Scores grow with the square of the values, and their rounding with them.
         sharpens = scenario.values in ("large", "huge") and self.interface.attends
         return max(base * self.depth * (LARGE_SCALE**2 if sharpens else 1), self.angle_error(step))

@@ -8,8 +8,10 @@ from onnx_graft._verification import draws, memory
 from onnx_graft._verification.accuracy import at_full_accuracy, is_coarse
 from onnx_graft._verification.comparer import Comparer
 from onnx_graft._verification.model import Arrays, Model
+from onnx_graft._verification.on_provider import compare_for
+from onnx_graft._verification.providers import CPU, Providers
 from onnx_graft._verification.result import Verification
-from onnx_graft._verification.runtime import CPU, RefusedError
+from onnx_graft._verification.runtime import RefusedError
 from onnx_graft._verification.unquantized import unquantized
 from onnx_graft._verification.weights import quantized_nodes
 
@@ -42,15 +44,13 @@ def compare_models(
     ]
     budget = memory.budget_from(max_memory)
     rounds = is_region and any(entry.code == ROUNDED_WEIGHTS for entry in approximations)
-    request = Request(provider, feeds or {}, budget, bool(approximations), rounds)
-    # What the libraries of another provider take cannot be foreseen.
-    try:
-        with memory.bounded(budget) if provider == CPU else nullcontext():
-            result = request.compare(before, after, tolerate_approximations)
-    except (MemoryError, RefusedError) as error:
-        is_other = isinstance(error, RefusedError) and not error.lacks_memory
-        cause = f"the comparison failed: {error}" if is_other else memory.shortage(budget)
-        result = Verification("not-run", cause)
+
+    def compare(first: str, second: str) -> Verification:
+        providers = Providers(first, second)
+        request = Request(providers, feeds or {}, budget, bool(approximations), rounds)
+        return request.within_budget(before, after, tolerate_approximations)
+
+    result = compare_for(provider, compare)
     if after.fixed_sizes != before.fixed_sizes:
         sizes = ", ".join(f"{name} = {size}" for name, size in after.fixed_sizes.items())
         result.notes.append(f"the result accepts only {sizes}")
@@ -63,18 +63,28 @@ def compare_models(
 
 @dataclass(frozen=True)
 class Request:
-    provider: str
+    providers: Providers
     feeds: Mapping[str, Arrays]
     budget: int
     is_approximate: bool
     """Whether the result says so."""
     only_rounds_weights: bool
 
+    def within_budget(self, before: Model, after: Model, tolerates: bool) -> Verification:
+        # What the libraries of another provider take cannot be foreseen.
+        try:
+            with memory.bounded(self.budget) if self.providers.after == CPU else nullcontext():
+                return self.compare(before, after, tolerates)
+        except (MemoryError, RefusedError) as error:
+            is_other = isinstance(error, RefusedError) and not error.lacks_memory
+            cause = f"the comparison failed: {error}" if is_other else memory.shortage(self.budget)
+            return Verification("not-run", cause)
+
     def run(self, before: Model, after: Model, only_measures: bool = False) -> Verification:
         coarse = [model for model in (before, after) if is_coarse(model) and not only_measures]
         with memory.holding(sum(model.weight_bytes for model in coarse)):
             first, second = (at_full_accuracy(m) if m in coarse else m for m in (before, after))
-            comparer = Comparer(first, second, self.provider, only_measures, self.budget)
+            comparer = Comparer(first, second, self.providers, only_measures, self.budget)
             result = comparer.run(self.feeds)
         if coarse:
             result.notes.append("accuracy_level was set to 0 for the comparison")

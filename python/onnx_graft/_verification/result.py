@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Verdict = Literal["same", "approximate", "inconclusive", "not-run", "different"]
@@ -29,6 +29,9 @@ class Comparison:
     @property
     def agrees(self) -> bool:
         return self.error <= self.tolerance
+
+    def renamed(self, scenario: str) -> "Comparison":
+        return replace(self, scenario=scenario)
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,9 @@ class Verification:
         left_out: The scenarios that an assumption excludes, or that the original cannot run.
         notes: What else bears on the verdict.
         components: For two packages, the outcome of each model by its path.
+        provider: The execution provider that ran nodes of the result; empty if the CPU ran all.
+        left_to_cpu: The operators of the result that the provider left to the CPU.
+        warnings: That the CPU stood in for the provider, or that the provider is not to be trusted.
     """
 
     verdict: Verdict
@@ -77,6 +83,9 @@ class Verification:
     left_out: list[Omission] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     components: dict[str, "Verification"] = field(default_factory=dict)
+    provider: str = ""
+    left_to_cpu: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
@@ -103,10 +112,18 @@ class Verification:
         yield from table(self.comparisons)
         yield from (f"left out: {omission}" for omission in self.left_out)
         yield from (f"note: {note}" for note in self.notes)
+        if self.provider:
+            yield f"note: {placement(self.provider, self.left_to_cpu)}"
+        yield from (f"warning: {warning}" for warning in self.warnings)
         scenarios = len({comparison.scenario for comparison in self.comparisons})
         agreement = f"all outputs agree in {scenarios} scenario{'s' * (scenarios != 1)}"
         detail = self.problem or (agreement if scenarios else "")
         yield f"{self.verdict}: {detail}" if detail else self.verdict
+
+
+def placement(provider: str, left_to_cpu: Iterable[str]) -> str:
+    left = ", ".join(sorted(left_to_cpu))
+    return f"run on {provider}" + f", where the CPU stood in for {left}" * bool(left)
 
 
 def table(comparisons: list[Comparison]) -> Iterator[str]:

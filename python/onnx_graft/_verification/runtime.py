@@ -1,7 +1,6 @@
 """Runs a model on ONNX Runtime with its optimiser off, which could otherwise hide a difference."""
 
 import ctypes
-import difflib
 import re
 from typing import Protocol
 
@@ -9,17 +8,26 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from onnx_graft._errors import UsageError
 from onnx_graft._verification import kernel_norms, memory
 from onnx_graft._verification.model import Array, Arrays, Model
+from onnx_graft._verification.providers import CPU, FATAL_ONLY, find
 from onnx_graft._verification.roles import dtype_of
 
-CPU = "CPUExecutionProvider"
-OTHER_NAMES = {"trt-rtx": "NvTensorRTRTXExecutionProvider"}
+__all__ = [
+    "CPU",
+    "FATAL_ONLY",
+    "RefusedError",
+    "Runner",
+    "Runtime",
+    "as_array",
+    "from_runtime",
+    "is_foreign",
+    "to_runtime",
+]
+
 MISSING_KERNEL = re.compile(r"NOT_IMPLEMENTED|is not a registered function|Unsupported model IR")
 NO_MEMORY = re.compile(r"bad_alloc|bad allocation|Failed to allocate|out of memory|MemoryError")
 PLAIN_TENSOR = re.compile(r"tensor\((float|float16|double|bool|u?int(8|16|32|64))\)")
-FATAL_ONLY = 4
 
 
 class RefusedError(Exception):
@@ -35,25 +43,6 @@ class RefusedError(Exception):
 
 class Runner(Protocol):
     def run(self, feeds: Arrays) -> Arrays: ...
-
-
-def provider_named(name: str) -> str:
-    known = {
-        full.lower().removesuffix("executionprovider"): full for full in ort.get_all_providers()
-    }
-    short = name.lower().removesuffix("executionprovider")
-    known |= OTHER_NAMES
-    if short in known:
-        return str(known[short])
-    nearest = difflib.get_close_matches(short, known, 1)
-    raise UsageError(
-        f"there is no execution provider {name!r}",
-        f"did you mean {nearest[0]}?" if nearest else f"there are {', '.join(sorted(known))}",
-    )
-
-
-def is_available(provider: str) -> bool:
-    return provider in ort.get_available_providers()
 
 
 def is_foreign(dtype: np.dtype[np.generic]) -> bool:
@@ -126,17 +115,27 @@ class Runtime:
         try:
             with memory.loading(model.weight_bytes):
                 source = str(model.path) if is_file else (proto or model.proto).SerializeToString()
-                session = ort.InferenceSession(source, options, [provider], enable_fallback=False)
+                session = find(provider).session(source, options)
         except Exception as error:  # The runtime's errors share no narrower base class.
             raise RefusedError(error) from error
         self.session = session
-        if provider not in self.session.get_providers():
-            raise RefusedError(RuntimeError(f"NOT_IMPLEMENTED: {provider} did not start"))
+        self.provider = find(provider).name
+        if self.provider not in self.session.get_providers():
+            raise RefusedError(RuntimeError(f"NOT_IMPLEMENTED: {self.provider} did not start"))
         self.names = [value.name for value in self.session.get_outputs()]
         declared = (*model.inputs.values(), *model.outputs.values())
         self.has_foreign_types = any(
             is_foreign(dtype_of(value)) for value in declared if value.type.tensor_type.elem_type
         )
+
+    def placement(self) -> tuple[set[str], set[str]]:
+        """The operators that a provider other than the CPU takes, and those that it leaves."""
+        taken: set[str] = set()
+        left: set[str] = set()
+        for part in self.session.get_provider_graph_assignment_info():
+            operators = {node.op_type for node in part.get_nodes()}
+            (taken if part.ep_name == self.provider else left).update(operators)
+        return taken, left
 
     def keep_plain_outputs(self) -> None:
         outputs = self.session.get_outputs()

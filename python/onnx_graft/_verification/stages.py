@@ -19,6 +19,7 @@ from onnx_graft._verification.jittered import AMPLITUDE, AMPLITUDE_FOR_STEPS, Ji
 from onnx_graft._verification.measure import NOISE_MARGIN, Measure, errors_between
 from onnx_graft._verification.model import Array, Arrays, Model
 from onnx_graft._verification.playing import Case, feeds_for
+from onnx_graft._verification.providers import Providers
 from onnx_graft._verification.runtime import Runtime
 
 OWN = "/own"
@@ -96,8 +97,8 @@ def root_mean_square(errors: Array) -> float:
 class Stages:
     """Of one step of a case."""
 
-    def __init__(self, measure: Measure, provider: str, case: Case, index: int) -> None:
-        self.measure, self.provider, self.scenario = measure, provider, case.scenario
+    def __init__(self, measure: Measure, providers: Providers, case: Case, index: int) -> None:
+        self.measure, self.providers, self.scenario = measure, providers, case.scenario
         interface = self.interface = measure.interface
         self.step: Step = case.steps[index]
         models = (interface.before, interface.after)
@@ -116,7 +117,8 @@ class Stages:
         self.want = case.expected[index] | want
 
     def values_in(self, model: Model, names: list[str], feeds: Arrays) -> Arrays:
-        runtime = Runtime(model, self.provider, exposing(model, names))
+        provider = self.providers.after if model is self.interface.after else self.providers.before
+        runtime = Runtime(model, provider, exposing(model, names))
         runtime.keep_plain_outputs()
         return runtime.run(feeds)
 
@@ -143,7 +145,7 @@ class Stages:
         judged = self.cuts | interface.output_names
         fed = {new: self.want[old] for old, new in self.cuts.items()}
         model = cut(interface.after, fed, list(dict.fromkeys(judged.values())))
-        results = Runtime(model, self.provider).run(self.feeds[1] | fed)
+        results = Runtime(model, self.providers.after).run(self.feeds[1] | fed)
         findings, failing = [], {}
         for old, new in judged.items():
             want, got = self.want[old], results[new + OWN if new in fed else new]
@@ -171,7 +173,9 @@ class Stages:
         """The largest and the typical error that rounding causes in the original's own stages."""
         fed = {name: self.want[name] for name in self.cuts}
         amplitude = AMPLITUDE_FOR_STEPS if self.has_steps else AMPLITUDE
-        jittered = Jittered(cut(self.interface.before, fed, names), self.provider, amplitude)
+        jittered = Jittered(
+            cut(self.interface.before, fed, names), self.providers.before, amplitude
+        )
         noise = dict.fromkeys(names, (0.0, 0.0))
         for _ in range(JITTERED_RUNS):
             results = jittered.run(self.feeds[0] | fed)
