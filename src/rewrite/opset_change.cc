@@ -83,6 +83,13 @@ std::vector<const Node*> redefined_nodes(const Model& model, int64_t from, int64
   return nodes;
 }
 
+void run_and_report(Engine& engine, Rewriter& outer, const std::function<void(Rewriter&)>& work) {
+  const Surgeon surgeon = {.name = "the change of opset", .run = work};
+  const SurgeonReport report = engine.run(surgeon, Options(surgeon.name, {}, {}));
+  for (const Remark& remark : report.remarks) outer.remark(remark);
+  outer.changed(report.applied);
+}
+
 }  // namespace
 
 std::vector<const Node*> nodes_under_opset(const Model& model, int64_t opset) {
@@ -107,13 +114,15 @@ void change_opset(Rewriter& rewriter, int64_t from, int64_t to,
   set_version(model.opsets, from, to);
   for (const auto& function : model.functions) set_version(function->opsets, from, to);
 
-  const Surgeon respelling = {.name = "the change of opset", .run = [&](Rewriter& inner) {
-                                for (const Node* node : nodes)
-                                  if (node->is_linked()) respell(inner, *node);
-                              }};
-  const SurgeonReport report = engine.run(respelling, Options(respelling.name, {}, {}));
-  for (const Remark& remark : report.remarks) rewriter.remark(remark);
-  rewriter.changed(report.applied);
+  run_and_report(engine, rewriter, [&](Rewriter& inner) {
+    for (const Node* node : nodes)
+      if (node->is_linked()) respell(inner, *node);
+  });
+}
+
+void run_for_no_provider(Rewriter& rewriter, const std::function<void(Rewriter&)>& work) {
+  Engine engine(rewriter.model(), {.exact = rewriter.exact()});
+  run_and_report(engine, rewriter, work);
 }
 
 void make_heir(const Node& staged, const Node& replaced) {

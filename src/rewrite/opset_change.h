@@ -22,6 +22,10 @@ std::vector<const Node*> nodes_under_opset(const Model& model, int64_t opset);
 void change_opset(Rewriter& rewriter, int64_t from, int64_t to,
                   const std::function<void(Rewriter&, const Node&)>& respell);
 
+/// Has `work` make its edits without regard to the provider's kernels, which would be judged at an
+/// opset that the model is about to leave. No observer sees these edits either.
+void run_for_no_provider(Rewriter& rewriter, const std::function<void(Rewriter&)>& work);
+
 /// Gives a node that an edit has spliced in the name and the annotations of the one that it
 /// replaces, as the engine does for other staged nodes.
 void make_heir(const Node& staged, const Node& replaced);

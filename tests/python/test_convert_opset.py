@@ -276,6 +276,29 @@ def test_the_ir_version_follows_the_opset():
     assert at_least.model == model == converted(model, 23)
 
 
+@pytest.mark.parametrize(
+    ("last", "operators", "declines"),
+    [
+        ("Cos(n)", ["SimplifiedLayerNormalization", "Cos"], 0),
+        ("Relu(n)", None, 0),
+        ("Cos(n) unused = BitCast<to = 6>(x)", None, 1),
+    ],
+)
+def test_a_model_goes_down_for_a_kernel_only_if_it_gains_one(last, operators, declines):
+    text = "(float[B,2] x) => (float[B,2] y) <float[2] g = {2, 3}> { n = RMSNormalization(x, g)"
+    model = model_at(26 if declines else 23, f"{text} y = {last} }}", 11)
+    request = "ConvertOpset(opset=21,for_kernels=true,provider=dml)"
+    result = onnx_graft.apply(model, surgeons=request)
+    assert len(result.report["models"][0]["surgeons"][0]["declines"]) == declines
+    if not operators:
+        assert result.model == model
+        return
+    assert [node.op_type for node in result.model.graph.node] == operators
+    assert opsets(result.model) == [21]
+    feeds = feeds_for(model)
+    assert_same(run(model, feeds), run(result.model, feeds))
+
+
 @pytest.mark.parametrize("opset", ["0", "6", "1000", "x", "17.5"])
 def test_an_opset_that_does_not_exist_is_a_usage_error(opset):
     assert opset in graft("apply", "absent.onnx", "--dry_run", "--opset", opset, status=2).stderr

@@ -1,16 +1,13 @@
 // Converts a model one opset at a time. On the way down, an operator that is about to vanish is
 // lowered first, while its opset still holds, and what it becomes takes the further steps.
-#include <algorithm>
-#include <map>
-#include <set>
+#include "surgeons/lowering/opset_conversion.h"
 
-#include "analysis/flags.h"
-#include "ir/copy.h"
+#include <algorithm>
+
 #include "ir/walk.h"
-#include "ops/schema.h"
+#include "ops/provider_kernels.h"
 #include "ops/schema_version.h"
 #include "ops/version_converter.h"
-#include "rewrite/engine.h"
 #include "rewrite/opset_change.h"
 #include "surgeons/lowering/lowering.h"
 #include "surgeons/lowering/opset_respelling.h"
@@ -55,6 +52,24 @@ Outcome group_norm_by_instance_norm(Match& m, Edit& edit) {
   return replace_outputs(m, edit, {edit.op("Reshape", {y, edit.op("Shape", {x})})});
 }
 
+// ONNX Runtime has the same norm under another name, in every opset.
+Rewrite keeping_kernel(const std::string& provider, const Rewrite& otherwise) {
+  return [=](Match& m, Edit& edit) {
+    constexpr OpId kOwn = "SimplifiedLayerNormalization";
+    const Node& node = m.root();
+    const Value *x = node.input(0), *scale = node.input(1);
+    const DType dtype = m.dtype(x);
+    const bool fits = scale && (dtype == DType::float32 || dtype == DType::float16) &&
+                      m.dtype(scale) == dtype && provider_runs(provider, kOwn, dtype) &&
+                      m.prove_last_axis(node.int_or("axis", -1), x) &&
+                      m.prove_shape(scale, "[H]") && m.prove_shape(x, "[..., H]");
+    if (!fits) return otherwise(m, edit);
+    const Attributes attributes = {{"axis", int64_t{-1}},
+                                   {"epsilon", node.float_or("epsilon", 1e-5F)}};
+    return replace_outputs(m, edit, {edit.op(kOwn, {x, scale}, attributes)});
+  };
+}
+
 int64_t oldest_opset_for_attention(const Node& node) {
   constexpr size_t kRealKeys = 6;
   if (node.int_or("left_window_size", -1) >= 0 || node.int_or("right_window_size", -1) >= 0)
@@ -87,29 +102,14 @@ const OpsetRule* find_rule(const Node& node, int64_t from, int64_t to) {
   return nullptr;
 }
 
-// The opsets of the model and of its functions.
-std::set<int64_t> opsets_of(const Model& model) {
-  std::set<int64_t> versions = {model.opsets.version()};
-  for (const auto& function : model.functions) versions.insert(function->opsets.version());
-  versions.erase(0);
-  return versions;
-}
-
-struct Obstacle {
-  const Node* node;
-  /// The function that holds it, if any.
-  const Function* function;
-  /// As far as it got.
-  int64_t opset;
-  Outcome::Reason reason;
-};
-
 class Conversion {
  public:
-  Conversion(Rewriter& rewriter, int64_t target)
-      : rewriter_(rewriter), target_(target), callers_(rewriter.model()) {}
+  Conversion(Rewriter& rewriter, const OpsetGoal& goal)
+      : rewriter_(rewriter),
+        target_(goal.opset),
+        provider_(goal.provider),
+        callers_(rewriter.model()) {}
 
-  /// A node that cannot take a step is left behind, so that all such nodes are found.
   std::vector<Obstacle> run() {
     const TypesFromCalls types(rewriter_, callers_);
     const std::set<int64_t> versions = opsets_of(rewriter_.model());
@@ -129,7 +129,9 @@ class Conversion {
  private:
   Rewrite lowering_for(const Node& node, int64_t opset) const {
     if (left_behind_.contains(&node) || !is_defined(node, opset)) return {};
-    if (Rewrite own = own_lowering(node, target_)) return own;
+    if (Rewrite own = own_lowering(node, target_))
+      return node.is("RMSNormalization") && !provider_.empty() ? keeping_kernel(provider_, own)
+                                                               : own;
     if (is_defined(node, opset - 1) || find_rule(node, opset, opset - 1)) return {};
     return has_schema_body(node) ? by_schema_body : Rewrite();
   }
@@ -203,111 +205,23 @@ class Conversion {
 
   Rewriter& rewriter_;
   int64_t target_;
+  std::string provider_;
   Callers callers_;
   std::set<const Node*> left_behind_;
   std::vector<Obstacle> obstacles_;
 };
 
-// Tries the conversion on a copy. A body may need more than its calls agree on, and a call hides
-// the types of its results from the nodes after it.
-std::vector<const Function*> functions_in_the_way(Rewriter& rewriter, int64_t target) {
-  const Model& model = rewriter.model();
-  if (std::ranges::all_of(model.functions, [](const auto& f) { return stands_for_kernel(*f); }))
-    return {};
-  const std::unique_ptr<Model> copy = copy_of(model);
-  Engine engine(*copy, {.exact = rewriter.exact()});
-  std::set<const Function*> holders;
-  for (const Obstacle& obstacle : Conversion(engine, target).run())
-    if (obstacle.reason.code == "unproven" || obstacle.reason.code == "not-constant" ||
-        obstacle.function)
-      holders.insert(obstacle.function);
-
-  std::vector<const Function*> holding, all;
-  for (size_t i = 0; i < model.functions.size(); ++i) {
-    if (stands_for_kernel(*model.functions[i])) continue;
-    all.push_back(model.functions[i].get());
-    if (holders.contains(copy->functions[i].get())) holding.push_back(all.back());
-  }
-  return holding.empty() && !holders.empty() ? all : holding;
-}
-
-void inline_what_is_in_the_way(Rewriter& rewriter, int64_t target) {
-  for (std::vector<const Function*> functions;
-       !(functions = functions_in_the_way(rewriter, target)).empty();) {
-    const OpId first(functions[0]->name, functions[0]->domain);
-    const std::string others =
-        functions.size() > 1 ? text(" and {} more", functions.size() - 1) : "";
-    rewriter.warn(text("inlined the function {}{}, as opset {} needs to know more of each call",
-                       first, others, target));
-    inline_functions(rewriter, functions);
-  }
-}
-
-[[noreturn]] void refuse_conversion(const std::vector<Obstacle>& obstacles, int64_t target) {
-  std::map<std::pair<std::string, std::string>, std::vector<const Obstacle*>> groups;
-  int64_t nearest = target;
-  for (const Obstacle& each : obstacles) {
-    groups[{each.node->op_type, text("{} {}", each.opset, each.reason.code)}].push_back(&each);
-    if (std::abs(each.opset - target) > std::abs(nearest - target)) nearest = each.opset;
-  }
-  std::string message = text("these cannot be converted to opset {}:", target);
-  for (const auto& [key, group] : groups) {
-    const Obstacle& first = *group.front();
-    const Function* function = first.function;
-    message +=
-        text("\n  {}{}{}: {}", *first.node,
-             function ? text(" in the function {}", OpId(function->name, function->domain)) : "",
-             group.size() > 1 ? text(" and {} more", group.size() - 1) : "", first.reason.message);
-  }
-  throw Error(message, text("the model gets as far as opset {}. Nothing was written.", nearest));
-}
-
-void convert(Rewriter& rewriter) {
-  const int64_t target = rewriter.options().get<int64_t>("opset");
-  const int64_t own = rewriter.model().opsets.version();
-  const std::set<int64_t> versions = opsets_of(rewriter.model());
-  if (own >= target && rewriter.options().get<bool>("at_least")) return;
-  if (own == target && versions.size() == 1) return;
-  if (!versions.empty() && (*versions.begin() < 1 || *versions.rbegin() > newest_known_opset()))
-    throw Error(text("the model uses opset {}, and graft knows those up to {}",
-                     *versions.begin() < 1 ? *versions.begin() : *versions.rbegin(),
-                     newest_known_opset()));
-  if (const Outcome flags = check_flags(rewriter.model()); !flags)
-    throw Error(flags.reason().message);
-
-  leave_early_ir(rewriter);
-  inline_what_is_in_the_way(rewriter, target);
-  if (const auto obstacles = Conversion(rewriter, target).run(); !obstacles.empty())
-    refuse_conversion(obstacles, target);
-  settle_versions(rewriter, target, own <= target);
-}
-
-void check_target(const OptionValue& value) {
-  if (const int64_t opset = std::get<int64_t>(value);
-      opset < kOldestKnownOpset || opset > newest_known_opset())
-    throw UsageError(text("graft converts to the opsets from {} to {}, and not to {}",
-                          kOldestKnownOpset, newest_known_opset(), opset));
-}
-
 }  // namespace
-}  // namespace graft::lowering
 
-namespace graft::surgeons {
-
-Surgeon convert_opset() {
-  return {.name = "ConvertOpset",
-          .summary =
-              "Converts the standard operators to another opset, up or down, and fails with the "
-              "names of those that it cannot.",
-          .options = {{.name = "opset",
-                       .type = OptionType::integer,
-                       .default_value = "",
-                       .help = "The opset that the model is to have.",
-                       .required = true,
-                       .validate = lowering::check_target},
-                      {"at_least", OptionType::boolean, "false",
-                       "Leaves a model of a newer opset as it is."}},
-          .run = lowering::convert};
+std::set<int64_t> opsets_of(const Model& model) {
+  std::set<int64_t> versions = {model.opsets.version()};
+  for (const auto& function : model.functions) versions.insert(function->opsets.version());
+  versions.erase(0);
+  return versions;
 }
 
-}  // namespace graft::surgeons
+std::vector<Obstacle> convert_nodes(Rewriter& rewriter, const OpsetGoal& goal) {
+  return Conversion(rewriter, goal).run();
+}
+
+}  // namespace graft::lowering
