@@ -110,6 +110,19 @@ def test_no_two_neighbours_can_saturate_a_16_bit_sum(tmp_path, depth):
     np.testing.assert_allclose(found[0], codes.sum(1) * scales, rtol=1e-5)
 
 
+def test_one_huge_token_leaves_the_others_their_steps(tmp_path):
+    weight = RNG.standard_normal((64, 512), np.float32)
+    model = model_of(
+        "(float[S,64] x) => (float[S,512] y)", "h = Gelu(x) y = MatMul(h, w)", w=weight
+    )
+    result, _ = apply(model, tmp_path, "--precision", "int8(dynamic=always)", "--verify")
+    x = RNG.standard_normal((5, 64), np.float32)
+    x[0, 3], x[1] = 500, -30
+    expected, found = (run(each, {"x": x})["y"] for each in (model, result))
+    assert relative_error(expected[1:], found[1:]) < 0.02
+    assert onnx_graft.verify(model, result).problem.endswith("and nothing else differs")
+
+
 def test_a_gemm_keeps_its_factors_and_its_bias(tmp_path):
     held = {"w": RNG.standard_normal((8, 64), np.float32), "c": np.arange(8, dtype=np.float32)}
     body = "y = Gemm<transA=1, transB=1, alpha=0.5, beta=2.0>(x, w, c)"

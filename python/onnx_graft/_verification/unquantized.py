@@ -108,7 +108,8 @@ def hastened_gelus(before: Model, after: Model) -> set[str]:
     """The results of those that the quantiser says that it gave their tanh form."""
     said = {entry.code for entry in after.assumptions if entry not in before.assumptions}
     nodes = after.proto.graph.node if TANH_GELU in said else []
-    rounded = (after.makers.get(n.input[0]) for n in nodes if n.op_type == "DynamicQuantizeLinear")
+    rounded = [after.makers.get(n.input[0]) for n in nodes if n.op_type == "DynamicQuantizeLinear"]
+    rounded += [after.makers.get(n.input[0]) for n in rounded if n and n.op_type == "Div"]
     return {n.output[0] for n in rounded if n and n.op_type.endswith("Gelu") and len(n.input) == 1}
 
 

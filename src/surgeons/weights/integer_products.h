@@ -19,7 +19,7 @@ Rounded round_for_integer_product(const Weight& weight);
 const Value* integer_product(Edit& edit, const Value* x, const Weight& weight,
                              const BlockMatrix& matrix);
 
-/// Gives each Gelu whose result is only rounded its tanh form, which is faster.
-void hasten_rounded_gelus(Rewriter& rewriter);
+/// Gives a Gelu that only this product is to round its tanh form, which is faster.
+void hasten_gelu_before(Rewriter& rewriter, const Node& product);
 
 }  // namespace graft::weights

@@ -45,7 +45,6 @@ struct Candidates {
     for (size_t i = 0; i < weights.size(); ++i)
       replace_readers(rewriter, settings, weights[i], rounded[i]);
     quantize_experts(rewriter, settings);
-    if (settings.dynamic) hasten_rounded_gelus(rewriter);
   }
 
   std::vector<Weight> weights;

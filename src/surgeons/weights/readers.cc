@@ -158,6 +158,7 @@ void replace_readers(Rewriter& rewriter, const Settings& settings, const Weight&
                      const Rounded& rounded) {
   bool is_used = false;
   for (const Reader& reader : weight.readers) {
+    if (rounded.is_for_integer_product) hasten_gelu_before(rewriter, *reader.node);
     const Outcome outcome = rewriter.rewrite(*reader.node, [&](Match& m, Edit& edit) {
       GRAFT_TRY(
           m.prove_attributes_among(*reader.node, {"alpha", "beta", "transA", "transB", "axis"}));
