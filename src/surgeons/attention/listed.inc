@@ -1,6 +1,7 @@
 // The factories of this family's surgeons, in the order in which they are listed.
 GRAFT_SURGEON(fuse_rotary_embedding)
 GRAFT_SURGEON(fuse_attention)
+GRAFT_SURGEON(fold_attention_biases)
 GRAFT_SURGEON(attention_to_group_query_attention)
 GRAFT_SURGEON(pack_qkv_for_group_query_attention)
 GRAFT_SURGEON(fuse_group_query_attention_norms)
