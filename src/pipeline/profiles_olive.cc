@@ -14,7 +14,8 @@ StandIn stand_in_for(const Action& action, const std::string& provider, bool is_
               {"QuantizeWeights", action.options},
               {{"FuseDenseMoEToQMoE", {{"required", "false"}}}}};
     case write_qdq:
-      return {.before = {{"RemoveGidxFromMatMulNBits"}},
+      return {.before = {{"ConvertOpset", {{"opset", "21"}, {"at_least", "true"}}},
+                         {"RemoveGidxFromMatMulNBits"}},
               .surgeon = {"MatMulNBitsToDequantizeLinear", action.options},
               .is_required = true};
     case halve:
