@@ -279,7 +279,33 @@ class SizeSpeller {
   std::map<std::string, size_t> numbers_;
 };
 
-std::string obstacle_in(const Region& region) {
+bool has_symbol(const Facts& facts, const Symbol& wanted) {
+  const auto holds = [&](const Dim& size) {
+    return mentions(size, [&](const Symbol& own) { return Polynomial::compare(own, wanted) == 0; });
+  };
+  return std::ranges::any_of(facts.type.shape.value_or(Shape()), holds) ||
+         std::ranges::any_of(facts.contents.value_or(Shape()), holds);
+}
+
+// A made-up input cannot have a size that the region finds for itself, as NonZero does.
+bool takes_size_from_inside(const Value* input, const Region& region, Analysis& analysis) {
+  const auto arises_inside = [&](const Symbol& symbol) {
+    const auto has_it = [&](const Value* value) {
+      return has_symbol(analysis.facts(value), symbol);
+    };
+    return symbol.kind == Symbol::Kind::fresh &&
+           std::ranges::any_of(region.before.nodes, [&](const Node* node) {
+             return has_it(node->output()) && std::ranges::none_of(node->inputs(), has_it);
+           });
+  };
+  return std::ranges::any_of(analysis.type(input).shape.value_or(Shape()),
+                             [&](const Dim& size) { return mentions(size, arises_inside); });
+}
+
+std::string obstacle_in(const Region& region, Analysis& analysis) {
+  for (const Value* input : region.inputs)
+    if (takes_size_from_inside(input, region, analysis))
+      return text("a size of {} depends on what is computed beside it", input);
   for (size_t i = 0; i < region.inputs.size(); ++i)
     if (region.types[i].dtype == DType::undefined || !region.types[i].shape)
       return text("the type or rank of {} is unknown", region.inputs[i]);
@@ -359,7 +385,7 @@ Region RegionCutter::cut(const StagedRewrite& rewrite) {
   }
   region.types.insert(region.types.end(), types_after.begin(), types_after.end());
   sample_weights(region, rewrite.analysis);
-  region.obstacle = obstacle_in(region);
+  region.obstacle = obstacle_in(region, rewrite.analysis);
   return region;
 }
 

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from random_graphs import random_model
-from support import ROOT, all_nodes, apply, run
+from support import ROOT, all_nodes, apply, graft, run
 
 SIMPLIFY = ("--surgeons", "Simplify")
 
@@ -63,3 +63,45 @@ def test_initializers_that_callers_may_override_are_kept_and_named(tmp_path):
     assert after == before
     advice = report["warnings"][0].split()[-1]
     assert count_nodes(apply(before, tmp_path / "advised", "--surgeons", advice)[0]) == 0
+
+
+@pytest.mark.parametrize(("error", "status"), [(0, 0), (1e-3, 3)])
+def test_verify_allows_for_a_norm_whose_bias_cancels_its_mean(error, status, tmp_path):
+    """The runtime rounds much there, as in a trained ResNet, but a fault still shows."""
+    before = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 18]>
+        main (float[B,1,64] x) => (float[B,2,64] y)
+        <float[2,1,1] w = {0.7, 0.3}, float[2] gain = {1.3, 1}, float[2] bias = {6.3764, 1},
+         float[2] mean = {4.1, 0}, float[2] variance = {0.6987, 1}>
+        {
+          c = Conv(x, w)
+          y = BatchNormalization(c, gain, bias, mean, variance)
+        }""")
+    after, _ = apply(before, tmp_path, *SIMPLIFY)
+    (bias,) = (t for t in after.graph.initializer if t.name == after.graph.node[0].input[2])
+    bias.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(bias) + error, bias.name))
+    onnx.save(after, tmp_path / "out.onnx")
+
+    graft("verify", tmp_path / "in.onnx", tmp_path / "out.onnx", status=status)
+
+
+def test_verify_makes_up_no_size_that_depends_on_data(tmp_path):
+    """torch spells `x[mask] = y` so: the Slice takes all, as both sizes count the same mask."""
+    before = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 18]>
+        main (float[N] x) => (float[N] y) <float zero = {0}, int64[1] start = {0}>
+        {
+          positive = Greater(x, zero)
+          columns = NonZero(positive)
+          places = Transpose(columns)
+          taken = GatherND(x, places)
+          changed = Exp(taken)
+          count = Shape<end = 1>(places)
+          fitted = Slice(changed, start, count)
+          y = ScatterND(x, places, fitted)
+        }""")
+
+    after, report = apply(before, tmp_path, *SIMPLIFY, "--verify")
+
+    assert "Slice" not in {node.op_type for node in after.graph.node}
+    assert report["checks"][0]["verdict"] == "same"

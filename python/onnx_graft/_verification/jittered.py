@@ -51,6 +51,19 @@ def jitter(name: str, is_absolute: bool) -> list[onnx.NodeProto]:
     ]
 
 
+def with_jitter(node: onnx.NodeProto, is_absolute: bool) -> list[onnx.NodeProto]:
+    own = onnx.NodeProto()
+    own.CopyFrom(node)
+    before, after = [], jitter(node.output[0], is_absolute)
+    own.output[0] = after[0].input[0]
+    # Its kernel takes the scaled mean from the bias, and the two may all but cancel.
+    if node.op_type == "BatchNormalization":
+        own.input[2] = f"{node.output[0]}/bias"
+        before = jitter(own.input[2], is_absolute=False)
+        before.insert(0, helper.make_node("Identity", [node.input[2]], [before[0].input[0]]))
+    return [*before, own, *after]
+
+
 class Jittered:
     """Each run has other noise."""
 
@@ -59,14 +72,13 @@ class Jittered:
         graph, tolerances = proto.graph, tolerances_in(model)
         del graph.node[:]
         for node in model.proto.graph.node:
-            graph.node.append(node)
             op, name = node.op_type, node.output[0]
             saturates = op in SATURATING or op.endswith("Gelu")
             rounds = saturates or op in ROUNDING or op.endswith("Normalization")
             if rounds and name in model.live and tolerances[name] == TOLERANCE[TensorProto.FLOAT]:
-                added = jitter(name, saturates)
-                graph.node[-1].output[0] = added[0].input[0]
-                graph.node.extend(added)
+                graph.node.extend(with_jitter(node, saturates))
+            else:
+                graph.node.append(node)
         stored = np.array(amplitude, np.float32)
         graph.initializer.append(onnx.numpy_helper.from_array(stored, AMPLITUDE_NAME))
         graph.input.append(helper.make_tensor_value_info(FREQUENCY_NAME, TensorProto.FLOAT, []))
