@@ -14,8 +14,7 @@ StandIn stand_in_for(const Action& action, const std::string& provider, bool is_
               {"QuantizeWeights", action.options},
               {{"FuseDenseMoEToQMoE", {{"required", "false"}}}}};
     case write_qdq:
-      return {.before = {{"ConvertOpset", {{"opset", "21"}, {"at_least", "true"}}},
-                         {"RemoveGidxFromMatMulNBits"}},
+      return {.before = {{"RemoveGidxFromMatMulNBits"}},
               .surgeon = {"MatMulNBitsToDequantizeLinear", action.options},
               .is_required = true};
     case halve:

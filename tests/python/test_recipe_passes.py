@@ -384,16 +384,6 @@ def test_fixed_shapes(settings):
     assert ('no dimension named "T"' in done.stderr) == ("dim_param" in settings)
 
 
-def test_qdq_converts_an_older_model():
-    quantized, _ = apply_to_file(of("OnnxKQuantQuantization"), chain(opset=17))
-    quantized.ir_version = 8
-    result, _ = apply_to_file(of("MatMulNBitsToQDQ"), quantized)
-    assert len(nodes_of(result, "DequantizeLinear")) == 2
-    onnx.checker.check_model(result, full_check=True)
-    feeds = {"x": np.eye(128, dtype="f4")}
-    np.testing.assert_allclose(run(result, feeds)["y"], run(quantized, feeds)["y"], atol=1e-4)
-
-
 def test_the_builders_dimensions_are_found():
     names = ["batch_size", "sequence_length", "total_sequence_length", "past_sequence_length"]
     fix = of("DynamicToFixedShape", dim_param=names, dim_value=[1, 4, 12, 8])

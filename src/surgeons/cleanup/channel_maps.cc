@@ -108,6 +108,12 @@ bool ChannelMap::scales() const {
   return std::ranges::any_of(scale, [](double factor) { return factor != 1; });
 }
 
+std::optional<ChannelMap> read_channel_map(const NodeFacts& step, const Value* x,
+                                           const Layer& layer) {
+  std::optional<ChannelMap> map = map_of_step(step, x, layer);
+  return map && are_finite(map->scale) && are_finite(map->shift) ? map : std::nullopt;
+}
+
 std::optional<Layer> read_layer(Analysis& analysis, const Node& node) {
   const Shape* shape = is_ordinary(node) ? analysis.shape(node.input(1)) : nullptr;
   const std::optional<Ints> sizes = shape ? to_ints(*shape) : std::nullopt;

@@ -38,6 +38,11 @@ struct ChannelStep {
   ChannelMap so_far;
 };
 
+/// The map of a node that reads `x`, whose channels are those of `layer`, if it is one by finite
+/// constants.
+std::optional<ChannelMap> read_channel_map(const NodeFacts& step, const Value* x,
+                                           const Layer& layer);
+
 std::optional<Layer> read_layer(Analysis& analysis, const Node& node);
 
 /// The nodes that follow the layer, each the only reader of the one before, for as long as they are

@@ -1,4 +1,5 @@
-// A scale and a shift of each output channel can be made by the layer's weight and bias.
+// A scale and a shift of each channel, before a layer or after it, can be made by the layer's
+// weight and bias.
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -7,6 +8,7 @@
 #include "ops/evaluate.h"
 #include "surgeons/cleanup/channel_maps.h"
 #include "surgeons/cleanup/common.h"
+#include "surgeons/cleanup/input_steps.h"
 #include "tensor/extremes.h"
 #include "tensor/numbers.h"
 
@@ -15,6 +17,7 @@ namespace {
 
 using cleanup::ChannelMap;
 using cleanup::ChannelStep;
+using cleanup::InputStep;
 using cleanup::Layer;
 
 // Each reader of a shared weight is compared with all the others.
@@ -40,13 +43,20 @@ class WeightFold {
         node_(*layer_.node),
         steps_(cleanup::read_channel_steps(analysis, layer_)) {}
 
+  WeightFold(Analysis& analysis, Layer layer, const InputStep& before)
+      : analysis_(analysis),
+        layer_(std::move(layer)),
+        node_(*layer_.node),
+        steps_({{before.node, {std::vector<double>(before.bias.size(), 1), before.bias}}}),
+        before_(&before) {}
+
   /// A `MatMul` needs an `Add` for its bias, so one step that shifts may be all that it would get.
   bool is_worthwhile() const {
     if (steps_.size() != 1 || !node_.is("MatMul")) return !steps_.empty();
     return !last().is("Add") && !last().is("Sub");
   }
 
-  const Node& last() const { return *steps_.back().node; }
+  const Node& last() const { return before_ ? node_ : *steps_.back().node; }
 
   /// Gives up the steps from the first that scales, and says whether there were any.
   bool keep_only_shifts() {
@@ -58,15 +68,16 @@ class WeightFold {
   }
 
   Outcome prove() {
-    if (map().scales()) GRAFT_TRY(prove_weight_can_be_scaled());
+    if (scales_weight()) GRAFT_TRY(prove_weight_can_be_scaled());
     return compute_bias();
   }
 
   Outcome stage(Edit& edit, ScaledWeights& made) const {
     Inputs inputs = node_.inputs();
-    if (map().scales()) {
+    if (before_) inputs[0] = before_->input;
+    if (scales_weight()) {
       const auto known =
-          made.try_emplace({weight(), layer_.factor_shape, map().scale}, scaled_weight());
+          made.try_emplace({weight(), scaled_side().factor_shape, factors()}, scaled_weight());
       inputs[1] = edit.constant(known.first->second, weight()->name + "_folded");
     }
     const Value* bias = bias_ ? edit.constant(*bias_, weight()->name + "_bias") : nullptr;
@@ -82,6 +93,9 @@ class WeightFold {
  private:
   const Value* weight() const { return node_.input(1); }
   const ChannelMap& map() const { return steps_.back().so_far; }
+  const Layer& scaled_side() const { return before_ ? before_->side : layer_; }
+  const std::vector<double>& factors() const { return before_ ? before_->map.scale : map().scale; }
+  bool scales_weight() const { return (before_ ? before_->map : map()).scales(); }
 
   Outcome prove_weight_can_be_scaled() const {
     if (!cleanup::is_stored(*weight()) || !analysis_.constant(weight()))
@@ -99,13 +113,13 @@ class WeightFold {
     if (&reader == &node_) return true;
     const std::optional<Layer> layer =
         reader.is(node_.op()) ? cleanup::read_layer(analysis_, reader) : std::nullopt;
-    if (!layer || layer->factor_shape != layer_.factor_shape) return false;
+    if (before_ || !layer || layer->factor_shape != layer_.factor_shape) return false;
     WeightFold other(analysis_, *layer);
     return other.is_worthwhile() && other.map().scale == map().scale && other.compute_bias();
   }
 
   Outcome prove_weight_stays_in_range() const {
-    const double scale = largest_of(map().scale);
+    const double scale = largest_of(factors());
     const bool is_half = layer_.dtype == DType::float16;
     if (scale == 0 || (!is_half && scale <= kHarmlessScale && scale >= 1 / kHarmlessScale))
       return Outcome::ok();
@@ -124,8 +138,8 @@ class WeightFold {
     const Tensor& stored = *analysis_.constant(weight());
     const DType wide = layer_.dtype == DType::float64 ? DType::float64 : DType::float32;
     const Tensor product = recipes::apply(
-        recipes::Binary::multiply, recipes::cast(stored.reshaped(layer_.weight_shape), wide),
-        Tensor::from_reals(wide, layer_.factor_shape, map().scale));
+        recipes::Binary::multiply, recipes::cast(stored.reshaped(scaled_side().weight_shape), wide),
+        Tensor::from_reals(wide, scaled_side().factor_shape, factors()));
     return recipes::cast(product, layer_.dtype).reshaped(stored.shape());
   }
 
@@ -180,6 +194,8 @@ class WeightFold {
   Layer layer_;
   const Node& node_;
   std::vector<ChannelStep> steps_;
+  /// If set, this is the only step.
+  const InputStep* before_ = nullptr;
   std::optional<Tensor> bias_;
 };
 
@@ -196,6 +212,18 @@ void fold_steps_into(Rewriter& rewriter, const Node& node, ScaledWeights& made) 
       rewriter.rewrite(fold.last(), [&](Match&, Edit& edit) { return fold.stage(edit, made); });
 }
 
+void fold_step_before(Rewriter& rewriter, const Node& node, ScaledWeights& made) {
+  if (cleanup::only_reader(node.input(0)) != &node || !node.output_is_used(0)) return;
+  const std::optional<Layer> layer = cleanup::read_layer(rewriter.analysis(), node);
+  const auto step = layer ? cleanup::read_input_step(rewriter.analysis(), *layer) : std::nullopt;
+  if (!step) return;
+  WeightFold fold(rewriter.analysis(), *layer, *step);
+  std::ignore = rewriter.rewrite(node, [&](Match&, Edit& edit) {
+    GRAFT_TRY(fold.prove());
+    return fold.stage(edit, made);
+  });
+}
+
 Surgeon folding_into(std::vector<OpId> layers, std::string name, std::string summary) {
   return {.name = std::move(name),
           .summary = std::move(summary),
@@ -203,9 +231,11 @@ Surgeon folding_into(std::vector<OpId> layers, std::string name, std::string sum
           .run = [layers = std::move(layers)](Rewriter& rewriter) {
             cleanup::unlist_constants(rewriter);
             ScaledWeights made;
-            rewriter.settle({{layers, [&](Rewriter&, const Node& node) {
-                                fold_steps_into(rewriter, node, made);
-                              }}});
+            const auto visitor = [&](auto fold) -> Rewriter::Visitor {
+              return {layers,
+                      [&made, fold](Rewriter& own, const Node& node) { fold(own, node, made); }};
+            };
+            rewriter.settle({visitor(fold_steps_into), visitor(fold_step_before)});
           }};
 }
 
@@ -214,13 +244,13 @@ Surgeon folding_into(std::vector<OpId> layers, std::string name, std::string sum
 Surgeon fold_into_convolutions() {
   return folding_into({"BatchNormalization", "Conv", "ConvTranspose"}, "FoldIntoConvolutions",
                       "Folds BatchNormalization, and arithmetic with a constant for each channel, "
-                      "into the Conv, ConvTranspose or BatchNormalization before it.");
+                      "into the Conv, ConvTranspose or BatchNormalization beside it.");
 }
 
 Surgeon fold_into_matrices() {
   return folding_into({"Gemm", "MatMul"}, "FoldIntoMatrices",
                       "Folds BatchNormalization, and arithmetic with a constant for each column, "
-                      "into the Gemm or MatMul before it.");
+                      "into the Gemm or MatMul beside it.");
 }
 
 }  // namespace graft::surgeons

@@ -1,7 +1,6 @@
 #include "surgeons/weights/sensitivity.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "graft/questions.h"
@@ -68,7 +67,7 @@ struct Unit {
     if (measure == "snr_relative") return coarse.errors / (fine.errors + kTiny);
     if (measure == "iqe") return coarse.worst_row;
     if (measure == "iqe_relative") return coarse.worst_row / (fine.worst_row + kTiny);
-    return std::isnan(divergence) ? INFINITY : divergence / elements;
+    return divergence / elements;
   }
 };
 
@@ -120,9 +119,8 @@ void Sensitivity::mark(const std::vector<Weight>& weights,
       if (measure.ends_with("_relative")) unit.fine.add(noise_of(weights[i], fine));
     }
   }
-  std::ranges::sort(units, {}, [&](const Unit& unit) {
-    return std::pair(-unit.score(measure), unit.members.front());
-  });
+  std::ranges::stable_sort(units, std::greater(),
+                           [&](const Unit& unit) { return unit.score(measure); });
   for (auto unit = units.begin(); unit != units.end() && wanted > 0; ++unit) {
     wanted -= unit->elements;
     for (const size_t i : unit->members)
