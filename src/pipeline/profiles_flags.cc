@@ -19,24 +19,31 @@ StepGroup conversion_group(const ApplyOptions& options, bool only_up) {
   return group;
 }
 
+bool may_fuse(const ApplyOptions& options, const Plan& plan) {
+  const auto only_simplifies = [](const SurgeonRequest& request) {
+    return equal_ignoring_case(request.name, request_to_simplify().name);
+  };
+  return plan.is_from_config || (plan.target && !options.onnx_standard) ||
+         !std::ranges::all_of(options.surgeons, only_simplifies);
+}
+
 }  // namespace
 
-// A model goes up first, so that the surgeons can use the new operators. It goes down last, as
-// they would not recognise all that it is lowered to. But the lowering to standard operators
-// writes for the opset that it finds, and simplifying has more to do after the conversion.
+// Surgeons write for the opset that they find, so the conversion comes first. But fusions would not
+// recognise all that an operator is lowered to, so where there are any, a model goes down after
+// them.
 void add_opset_conversion(const ApplyOptions& options, Plan& plan) {
   if (options.opset == 0) return;
-  const bool simplifies = options.surgeons.size() == 1 &&
-                          equal_ignoring_case(options.surgeons[0].name, request_to_simplify().name);
+  const bool goes_down_late = may_fuse(options, plan);
   const auto is_standard_stage = [](const StepGroup& group) {
     return std::ranges::count(group.steps, kStandardStage.name, &Step::stage) > 0;
   };
   for (Plan::Output& output : plan.outputs) {
     std::vector<StepGroup>& groups = output.groups;
-    if (!simplifies)
+    if (goes_down_late)
       groups.insert(std::ranges::find_if(groups, is_standard_stage),
                     conversion_group(options, false));
-    groups.insert(groups.begin(), conversion_group(options, !simplifies));
+    groups.insert(groups.begin(), conversion_group(options, goes_down_late));
   }
 }
 

@@ -308,5 +308,9 @@ def test_a_decoder_is_converted_and_fused_without_a_copy_of_its_weights(tmp_path
     make_decoder(source := tmp_path / "model.onnx", "--external")
     result, _ = apply(source, tmp_path, "--opset", 17, "--reuse_weights", "--verify")
     assert opsets(result) == [17] and not (tmp_path / "out.onnx.data").exists()
+    flags = ("--opset", 17, "--precision", "int4", "--onnx_standard")
+    result, report = apply(source, tmp_path / "int4", *flags)
+    onnx.checker.check_model(result, full_check=True)
+    assert report["weight_bytes_after"] < report["weight_bytes_before"] / 2
     result, _ = apply(source, tmp_path / "cpu", "--opset", 17, "--execution_provider", "cpu")
     assert opsets(result) == [17] and len(nodes_of(result, "GroupQueryAttention")) == 2

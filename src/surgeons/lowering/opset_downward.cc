@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "analysis/analysis.h"
 #include "graft/questions.h"
 #include "ir/symbolic.h"
 #include "surgeons/lowering/lowering.h"
@@ -33,7 +34,7 @@ bool input_becomes_number(Respelling& r, size_t slot, const char* attribute) {
   return true;
 }
 
-auto has_no(const char* attribute, std::vector<std::string> words) {
+auto has_no(const char* attribute, const std::vector<std::string>& words) {
   return [=](Respelling& r) {
     const std::string word = r.find<std::string>(attribute).value_or("");
     return std::ranges::count(words, word) == 0 ? Outcome::ok()
