@@ -53,8 +53,6 @@ Outcome read_head_norm(Match& m, size_t slot, int64_t heads, HeadNorm& found) {
 
 Outcome take_in_norms(Match& m, Edit& edit) {
   const Node& old = m.root();
-  if (!provider_normalizes_heads(m.provider()))
-    return m.decline("no-kernel", "the {} kernel takes no norms", m.provider());
   HeadNorm query, key;
   GRAFT_TRY(read_head_norm(m, gqa::kQuery, old.int_or("num_heads", 0), query));
   GRAFT_TRY(read_head_norm(m, gqa::kKey, old.int_or("kv_num_heads", 0), key));

@@ -17,6 +17,7 @@ using Layers = std::vector<const Node*>;
 constexpr std::string_view kMask = "attention_mask";
 constexpr std::string_view kTotal = "total_seq_len";
 constexpr std::string_view kLastIndex = "past_seq_len";
+constexpr std::string_view kWidthMeaning = "the number of past and new positions";
 constexpr const char* kPaddingHint =
     "every attention layer must be a GroupQueryAttention that takes only lengths from the mask: "
     "fuse with padding=right, and run RemoveRopeMultiCache first if the mask picks the RoPE tables";
@@ -51,7 +52,7 @@ std::string_view meaning_of_total(Analysis& analysis, const Value* value, const 
   const auto& contents = analysis.facts(value).contents;
   if (contents && contents->size() == 1 &&
       equal(contents->front(), analysis.shape(mask)->back()) == Truth::yes)
-    return "the number of past and new positions";
+    return kWidthMeaning;
   const Node* longest = produced_by(before_index_moves(analysis, value), "ReduceMax");
   const Shape* shape = analysis.shape(value);
   if (longest && shape && product(*shape) == 1 &&
@@ -119,10 +120,13 @@ Layers layers_that_compute_lengths(const Graph& graph) {
 /// Each length that was computed, with the input that now holds it.
 using Successors = std::vector<std::pair<const Value*, const Value*>>;
 
-Successors feed_lengths(Edit& edit, const Value* mask, const Layers& layers) {
+Successors feed_lengths(Edit& edit, const Value* mask, const Layers& layers, bool may_rebuild) {
   Analysis& analysis = edit.analysis();
-  require_mask_serves_only(mask, layers);
+  if (!may_rebuild) require_mask_serves_only(mask, layers);
   const std::string_view total_meaning = require_lengths_of_mask(analysis, mask, layers);
+  if (mask->is_output() ||
+      (total_meaning != kWidthMeaning && !analysis.shape(mask)->back().value()))
+    require_mask_serves_only(mask, layers);
   const auto taken = values_by_name(edit.graph());
   for (const std::string_view name : {kTotal, kLastIndex})
     if (taken.contains(std::string(name)))
@@ -159,6 +163,24 @@ void serve_other_readers(Rewriter& rewriter, const Value* old, const Value* inpu
   });
 }
 
+// The mask whose rows have those lengths, and their padding on the right.
+void rebuild_mask(Rewriter& rewriter, const Value* mask) {
+  const Graph& graph = rewriter.model().graph();
+  rewrite_or_fail(rewriter, graph.sink(), [&](Match& m, Edit& edit) {
+    edit.assume("right-padding",
+                text("each row of {} has its padding after all its real tokens", mask));
+    edit.assume("binary-mask", text("{} holds only 0 and 1", mask));
+    const std::optional<int64_t> width = m.shape(mask)->back().value();
+    const Value* columns = edit.op(
+        "Range",
+        {edit.scalar(DType::int32, 0),
+         width ? edit.scalar(DType::int32, static_cast<double>(*width)) : find_input(graph, kTotal),
+         edit.scalar(DType::int32, 1)});
+    const Value* is_real = edit.op("LessOrEqual", {columns, find_input(graph, kLastIndex)});
+    return edit.replace(mask, build::cast(edit, is_real, m.dtype(mask)));
+  });
+}
+
 void take_lengths_from_callers(Rewriter& rewriter) {
   const Graph& graph = rewriter.model().graph();
   if (layers_that_compute_lengths(graph).empty()) return;
@@ -171,13 +193,15 @@ void take_lengths_from_callers(Rewriter& rewriter) {
   });
   if (!is_understood) return;
   const Layers layers = layers_that_compute_lengths(graph);
+  const bool may_rebuild = rewriter.options().get<bool>("rebuild_mask");
   Successors successors;
   edit_model(rewriter, [&](Edit& edit) {
     if (layers.empty()) return edit.count_as(1);  // They were all dead code.
-    successors = feed_lengths(edit, mask, layers);
+    successors = feed_lengths(edit, mask, layers, may_rebuild);
   });
   if (successors.empty()) return;
   for (const auto& [old, input] : successors) serve_other_readers(rewriter, old, input);
+  if (may_rebuild && !mask->uses().empty()) rebuild_mask(rewriter, mask);
   edit_model(rewriter, [&](Edit& edit) {
     edit.remove_input(mask);
     edit.count_as(0);
@@ -191,6 +215,9 @@ Surgeon attention_mask_to_sequence_lengths() {
           .summary =
               "Replaces the attention_mask input by two inputs, which hold the lengths that "
               "GroupQueryAttention needs.",
+          .options = {{"rebuild_mask", OptionType::boolean, "false",
+                       "If other nodes need the mask, compute it from the lengths. That assumes "
+                       "right padding. Without this, such a model is an error."}},
           .run = take_lengths_from_callers};
 }
 

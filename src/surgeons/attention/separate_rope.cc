@@ -19,7 +19,10 @@ const Value* positions_from_lengths(Edit& edit, const Node& attention) {
   const Value* one = edit.scalar(DType::int64, 1);
   const Value* last = build::reshape(
       edit, build::cast(edit, attention.input(gqa::kLastKeyIndex), DType::int64), {-1, 1});
-  const Value* first = edit.op("Max", {edit.op("Sub", {last, edit.op("Sub", {count, one})}), zero});
+  const Value* given = attention.input(gqa::kNewTokens);
+  const Value* real =
+      given ? build::reshape(edit, build::cast(edit, given, DType::int64), {-1, 1}) : count;
+  const Value* first = edit.op("Max", {edit.op("Sub", {last, edit.op("Sub", {real, one})}), zero});
   return edit.op("Add", {first, edit.op("Range", {zero, count, one})});
 }
 
@@ -81,6 +84,9 @@ Surgeon separate_group_query_attention_rope() {
       return m.decline("no-rotation", "it has tables, but do_rotary is not 1");
     if (old.input(gqa::kQueryNorm) || old.input(gqa::kKeyNorm))
       return m.decline("norms-inside", "the kernel normalizes the heads before it rotates them");
+    if (old.input(gqa::kPositions) && old.input(gqa::kNewTokens))
+      return m.decline("unproven",
+                       "graft does not know how it reads position ids with query_seqlens");
     if (!m[key])
       return m.decline("packed", "Q, K and V are packed; run UnpackGroupQueryAttentionQKV first");
     GRAFT_TRY(m.prove_shape(query, "[B, S, Q]"));
