@@ -11,6 +11,7 @@ import onnxruntime as ort
 ROOT = Path(__file__).parent.parent
 TABLES = ROOT / "src" / "ops" / "kernels"
 PROBED = ("cpu", "webgpu")
+ON_HTP = ("qnn-htp", "qnn")
 REGISTERED = {"cuda": "CUDAExecutionProvider", "dml": "DmlExecutionProvider"}
 FIRST_SECTION = re.compile(r"^\[.*?\n(?=\n\[|\)\")", re.MULTILINE | re.DOTALL)
 
@@ -25,13 +26,18 @@ def heading(provider: str) -> str:
     if provider in REGISTERED:
         return f"[read: the kernels that ONNX Runtime {ort.__version__} registers]"
     plugin = f", WebGPU plugin {version('onnxruntime-ep-webgpu')}" if provider == "webgpu" else ""
+    if provider in ON_HTP:
+        plugin = f", QNN plugin {version('onnxruntime-qnn')}"
     return f"[run: ONNX Runtime {ort.__version__}{plugin}]"
 
 
 def found_entries(provider: str) -> list[str]:
     import form_probes
+    import htp_probes
     import kernel_probes
 
+    if provider in ON_HTP:
+        return list(htp_probes.rows(provider))
     if provider in REGISTERED:
         return list(kernel_probes.registered_rows(REGISTERED[provider]))
     return [*kernel_probes.probed_rows(provider), *form_probes.form_rows(provider)]
@@ -45,5 +51,5 @@ def write(provider: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("provider", choices=[*PROBED, *REGISTERED])
+    parser.add_argument("provider", choices=[*PROBED, *ON_HTP, *REGISTERED])
     write(parser.parse_args().provider)

@@ -28,11 +28,17 @@ void group_query_attention(const NodeFacts& view, Types& out) {
   const Dim size =
       floor_div((*query)[2], view.node.input(gqa::kKey) ? Dim(heads) : Dim(kv_heads) * 2 + heads);
   out[0].shape = Shape{(*query)[0], (*query)[1], size * heads};
+  // A shared buffer keeps its own length, which no symbol stands for.
+  Dim length = Dim::blank();
+  const Shape* cache = of_rank(view, gqa::kPastKey, 4);
+  if (const auto total = view.ints(gqa::kTotalLength);
+      cache && (*cache)[2].value() && total && total->size() == 1)
+    length = view.node.int_or("sliding_window_cache", 0) != 0 ? (*cache)[2]
+                                                              : max((*cache)[2], total->front());
   for (size_t slot = 1; slot <= 2 && slot < out.size(); ++slot) {
     const size_t past = gqa::kPastKey + slot - 1;
-    // A shared buffer keeps its own length, which no symbol stands for.
     out[slot] = {view.node.input(past) ? view.dtype(past) : out[0].dtype,
-                 Shape{(*query)[0], kv_heads, Dim::blank(), size}};
+                 Shape{(*query)[0], kv_heads, length, size}};
   }
 }
 

@@ -198,6 +198,15 @@ std::string GenaiConfig::decoder_file() const {
   return decoder ? file_of(*decoder) : "";
 }
 
+bool GenaiConfig::is_for(std::string_view provider) const {
+  const Json* providers =
+      at(std::as_const(*root_), {"model", "decoder", "session_options", "provider_options"});
+  for (const Json& entry : providers ? *providers : Json::array())
+    for (const auto& [name, options] : entry.items())
+      if (equal_ignoring_case(name, provider)) return true;
+  return false;
+}
+
 std::vector<std::string> GenaiConfig::follow_interface(const std::string& file,
                                                        const InterfaceChanges& changes) {
   std::vector<std::string> warnings;
@@ -264,6 +273,33 @@ void GenaiConfig::follow_caches(const Model& decoder, const GenaiSettings* targe
   // A captured graph is fed a mask of full length, and a bias would be built to that length.
   is_capturable_ = shares && !has_bias;
   if (!is_capturable_) stop_capture();
+}
+
+void GenaiConfig::follow_windows(const Model& decoder, const GenaiSettings& target) {
+  Json* section = at(*root_, {"model", "decoder"});
+  Json* window = section ? at(*section, {"sliding_window"}) : nullptr;
+  // With either of these, GenAI itself does the sliding.
+  for (const char* key : {"slide_inputs", "slide_key_value_cache"})
+    if (const Json* slides = window ? at(*window, {key}) : nullptr; !slides || *slides != false)
+      return;
+  const std::string pattern = roles_of(*section, "inputs", true).at("past_key_names");
+  const auto drops_tokens = [&](const Use& use) {
+    // TensorRT-RTX does so wherever there is a window.
+    const Node& node = *use.node;
+    return node.int_or("sliding_window_cache", 0) != 0 ||
+           (target.provider == "trt-rtx" && node.int_or("local_window_size", -1) > 0);
+  };
+  const Json* listed = at(*window, {"layers"});
+  Json layers = Json::array();
+  for (const Value* input : decoder.graph().inputs())
+    if (const auto layer = layer_in(input->name, pattern);
+        layer && std::ranges::any_of(input->uses(), drops_tokens))
+      layers.push_back(std::strtoll(layer->c_str(), nullptr, 10));
+  if (layers.empty()) {
+    section->erase("sliding_window");
+  } else if (listed && layers.size() < listed->size()) {
+    (*window)["layers"] = layers;
+  }
 }
 
 void GenaiConfig::stop_capture() {

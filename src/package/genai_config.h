@@ -28,6 +28,9 @@ class GenaiConfig {
   /// Relative to the package. Empty if the config names none.
   std::string decoder_file() const;
 
+  /// Whether the decoder's options name the provider, as GenAI calls it.
+  bool is_for(std::string_view provider) const;
+
   /// Updates the names that the config has for the model in `file`. Returns warnings.
   std::vector<std::string> follow_interface(const std::string& file,
                                             const InterfaceChanges& changes);
@@ -37,6 +40,9 @@ class GenaiConfig {
 
   /// Decides whether past and present are one buffer. It is turned on only with `may_start`.
   void follow_caches(const Model& decoder, const GenaiSettings* target, bool may_start);
+
+  /// Stops asking for caches of a window's size for layers that no longer drop old tokens.
+  void follow_windows(const Model& decoder, const GenaiSettings& target);
 
   /// Points every model at the target. After `follow_caches`, on which graph capture depends.
   void set_provider(const GenaiSettings& target);

@@ -11,6 +11,7 @@
 #include "pipeline/job.h"
 #include "pipeline/passed_caches.h"
 #include "pipeline/profiles.h"
+#include "pipeline/profiles_retargeting.h"
 #include "pipeline/step_runner.h"
 #include "platform/file.h"
 
@@ -76,9 +77,12 @@ class PackageJob final : public Job {
     std::list<StepGroup> adjusted;
     for (const auto& [component, groups] : work) {
       std::unique_ptr<Model> model = runner.read(package_.root() / component->file, groups);
-      StepRunner::Result result =
-          runner.run(*model, component->name,
-                     passes_caches ? with_all_caches_converted(groups, *model, adjusted) : groups);
+      StepGroups steps =
+          passes_caches ? with_all_caches_converted(groups, *model, adjusted) : groups;
+      if (genai_ && plan_.target && component == decoder_)
+        if (auto first = steps_for_layout(*model, genai_->is_for("cuda"), *plan_.target, options_))
+          steps.insert(steps.begin(), &adjusted.emplace_back(std::move(*first)));
+      StepRunner::Result result = runner.run(*model, component->name, steps);
       if (component == described) {
         draft_config(*model, result.interface, result.report.warnings);
       } else if (genai_) {
@@ -218,6 +222,7 @@ class PackageJob final : public Job {
     const bool fused =
         count_of(report.operators_after, gqa::kOp) > count_of(report.operators_before, gqa::kOp);
     genai_->follow_caches(model, settings(), has_profile || fused);
+    if (has_profile) genai_->follow_windows(model, *settings());
   }
 
   const Plan& plan_;

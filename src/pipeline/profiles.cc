@@ -71,10 +71,10 @@ const std::vector<Target>& all_targets() {
 
 std::vector<Stage> stages_of(const Target& target) {
   if (target.surgeons.empty()) return {kExpansion};
-  std::vector<Stage> stages = {kCleanUp,
-                               target.lacks.empty() ? kRaising : kStandardRaising,
-                               provider_runs(target.kernels(), moe::kOp) ? kExperts : kExpansion,
-                               {"", target.surgeons}};
+  std::vector<Stage> stages = {kCleanUp, target.raising.value_or(kRaising),
+                               provider_runs(target.kernels(), moe::kOp) ? kExperts : kExpansion};
+  std::ranges::copy(target.preparing, std::back_inserter(stages));
+  stages.push_back({"", target.surgeons});
   if (target.provider == "cuda") stages.push_back(kHeadNorms);
   std::ranges::copy(target.finishing, std::back_inserter(stages));
   stages.push_back(kSweep);

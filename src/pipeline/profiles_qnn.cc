@@ -1,32 +1,65 @@
 #include "pipeline/profiles_qnn.h"
 
-#include "ops/runtime_ops.h"
+#include "pipeline/profiles_clean_up.h"
 
 namespace graft {
+namespace {
+
+// An attention that the provider refuses is lowered while the mask is still there to size it.
+constexpr Stage kRetargeting = {
+    "retargeting",
+    "GroupQueryAttentionBiasToLengths,LowerForProvider(operators=[GroupQueryAttention])"};
+
+// Spelled out, a norm overflows float16, and HTP cannot compile the Erf of a Gelu. It spells out an
+// attention itself, so nothing is gained by raising one.
+constexpr Stage kNorms = {
+    "raising",
+    "FuseLayerNormalization(runtime_ops=true),FuseRMSNormalization(runtime_ops=true),"
+    "FuseGelu(runtime_ops=true)"};
+
+constexpr Stage kAngles = {"angles", "LookUpAngles"};
+constexpr Stage kFitting = {"fitting", "LowerForProvider"};
+// What lowering makes of fixed sizes is constant, and folding it can show further forms.
+constexpr Stage kFolding = {"fitting", "LowerForProvider,FoldConstants,RemoveNoOps", true};
+
+}  // namespace
 
 Target qnn_gpu_target() {
-  return {"qnn", "QNNExecutionProvider", "gpu",
-          "AttentionToGroupQueryAttention(padding=right),PackQKVForGroupQueryAttention,"
-          "FuseSkipRMSNormalization,AttentionMaskToSequenceLengths"};
+  return {.provider = "qnn",
+          .runtime_name = "QNNExecutionProvider",
+          .device = "gpu",
+          .surgeons =
+              "AttentionToGroupQueryAttention(padding=right),PackQKVForGroupQueryAttention,"
+              "FuseSkipRMSNormalization,AttentionMaskToSequenceLengths(rebuild_mask=true)",
+          .backend = "qnn-gpu",
+          .compiles = true,
+          .preparing = {kRetargeting},
+          .finishing = {kFitting}};
 }
 
 Target qnn_npu_target() {
-  return {"qnn", "QNNExecutionProvider", "npu",
-          "AttentionToGroupQueryAttention(padding=right),PackQKVForGroupQueryAttention,"
-          "FuseSkipRMSNormalization,AttentionMaskToSequenceLengths,SimplifiedLayerNormToL2Norm"};
+  return {.provider = "qnn",
+          .runtime_name = "QNNExecutionProvider",
+          .device = "npu",
+          .surgeons =
+              "AttentionToGroupQueryAttention(padding=right),PackQKVForGroupQueryAttention,"
+              "FuseSkipRMSNormalization,AttentionMaskToSequenceLengths(rebuild_mask=true),"
+              "SimplifiedLayerNormToL2Norm",
+          .compiles = true,
+          .preparing = {kRetargeting},
+          .finishing = {kAngles, kFolding}};
 }
 
 Target qnn_htp_target() {
-  return {"qnn-htp",
-          "QNNExecutionProvider",
-          "npu",
-          "FuseGelu,LowerRuntimeOperators(operators=[SkipLayerNormalization,"
-          "SkipSimplifiedLayerNormalization,PackedMultiHeadAttention,MatMulNBits]),"
-          "UnpackGroupQueryAttentionQKV,SeparateGroupQueryAttentionRoPE,Rank4RMSNormToRank3,"
-          "DecomposeOnnxRotaryEmbedding,TensorScatterToScatterND,DecomposeAttention",
-          {"Attention", "RotaryEmbedding", "TensorScatter", "Range", gqa::kOp, mha::kOp,
-           ms("PackedMultiHeadAttention"), ms("RotaryEmbedding"), ms("MatMulNBits"),
-           skip_norm::kLayerNorm, skip_norm::kRmsNorm}};
+  return {.provider = "qnn-htp",
+          .runtime_name = "QNNExecutionProvider",
+          .device = "npu",
+          .surgeons =
+              "UnpackGroupQueryAttentionQKV,LowerForProvider,Rank4RMSNormToRank3,"
+              "DecomposeOnnxRotaryEmbedding,TensorScatterToScatterND,DecomposeAttention",
+          .compiles = true,
+          .raising = kNorms,
+          .finishing = {kCleanUp, kAngles, kFolding}};
 }
 
 }  // namespace graft

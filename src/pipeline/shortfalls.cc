@@ -4,9 +4,11 @@
 #include <map>
 #include <ranges>
 
+#include "base/strings.h"
 #include "graft/surgeon.h"
 #include "graft/text.h"
 #include "graft/walk.h"
+#include "ops/runtime_ops.h"
 #include "package/placement.h"
 #include "pipeline/attention_count.h"
 #include "pipeline/profiles.h"
@@ -115,6 +117,19 @@ void warn_of_placement(const Target& target, const Registry& registry, const Mod
         text("there are more; graft inspect --execution_provider {} lists all", target.provider));
 }
 
+void warn_of_open_sizes(const Target& target, const Model& model, ModelReport& report) {
+  std::vector<std::string> open;
+  for (const Value* input : model.graph().inputs())
+    for (const Dim& size : input->declared.type.shape.value_or(Shape()))
+      if (const std::string name = quote(to_string(size));
+          !size.value() && std::ranges::count(open, name) == 0)
+        open.push_back(name);
+  if (!open.empty())
+    report.warnings.push_back(
+        text("{} runs only nodes of fixed sizes; give {} with --fixed_param_dict", target.provider,
+             join(open)));
+}
+
 }  // namespace
 
 std::string describe_declines(const SurgeonReport& report) {
@@ -130,6 +145,11 @@ std::string describe_declines(const SurgeonReport& report) {
 void warn_of_shortfalls(const Target& target, const Registry& registry, const Model& model,
                         ModelReport& report) {
   warn_of_attention(target, registry, model, report);
+  if (target.compiles) warn_of_open_sizes(target, model, report);
+  if (target.kernels() == "qnn" && report.operators_after.contains(to_string(gqa::kOp)))
+    report.warnings.emplace_back(
+        "QNN leaves GroupQueryAttention to the CPU unless its option op_affinity names a file that "
+        R"(holds {"op_type": {"GroupQueryAttention": "HTP"}}; qnn-htp needs no such file)");
   warn_of_placement(target, registry, model, report);
 }
 

@@ -131,7 +131,9 @@ def test_strict_needs_one_step_of_the_profile(tmp_path):
 def test_a_lowering_target_names_what_is_left(tmp_path):
     fused, _ = apply(decoder(), tmp_path / "cpu", *target("cpu", "cpu"))
     _, report = apply(fused, tmp_path / "htp", *target("qnn-htp", "npu"))
-    assert any("GroupQueryAttention, and 2 are left" in line for line in report["warnings"])
+    assert any(
+        "has no Range" in line and "--fixed_param_dict" in line for line in report["warnings"]
+    )
 
 
 def test_fixed_sizes_leave_htp_nothing_that_it_lacks(tmp_path):

@@ -37,16 +37,18 @@ struct Quantized {
 };
 
 // The first `count` codes of each row of bytes, as floats. By way of int32, which all runtimes
-// divide.
+// divide and cast rightly, and without Mod, which some compute in floats.
 const Value* unpack(Edit& edit, const Value* bytes, const Quantized& q, int64_t count) {
+  bytes = cast(edit, bytes, DType::int32);
   if (q.bits == 8) return cast(edit, bytes, q.dtype);
   Ints places;
   for (int64_t shift = 0; shift < 8; shift += q.bits) places.push_back(int64_t{1} << shift);
   const Value* shifted =
-      edit.op("Div", {unsqueeze(edit, cast(edit, bytes, DType::int32), {2}),
+      edit.op("Div", {unsqueeze(edit, bytes, {2}),
                       edit.constant(Tensor::from_ints(DType::int32, {q.per_byte()}, places))});
+  const Value* base = edit.scalar(DType::int32, static_cast<double>(places[1]));
   const Value* codes =
-      edit.op("Mod", {shifted, edit.scalar(DType::int32, static_cast<double>(places[1]))});
+      edit.op("Sub", {shifted, edit.op("Mul", {edit.op("Div", {shifted, base}), base})});
   const int64_t stored = ceil_div(count, q.per_byte()) * q.per_byte();
   codes = reshape(edit, cast(edit, codes, q.dtype), {0, stored});
   return stored == count ? codes : slice(edit, codes, 1, 0, count);
@@ -145,7 +147,9 @@ Outcome make_matrices(Match& m, Edit& edit, Quantized& q) {
 Outcome matmul_nbits(Match& m, Edit& edit) {
   using enum nbits::Slot;
   const Node& node = m.root();
-  GRAFT_TRY(m.prove_attributes_among(node, {"K", "N", "bits", "block_size", "accuracy_level"}));
+  GRAFT_TRY(m.prove_attributes_among(
+      node, {"K", "N", "bits", "block_size", "accuracy_level", "weight_prepacked"}));
+  GRAFT_TRY(prove_unset(m, {"weight_prepacked"}));
   GRAFT_TRY(prove_inputs(m, {kInput, kCodes, kScales}, kBias + 1));
   Quantized stored{node.input(kCodes), node.input(kScales), node.input(kZeroPoints)};
   GRAFT_TRY(read_float_type(m, {kInput, kScales}, stored.dtype));

@@ -8,7 +8,9 @@ Outcome causal_conv_with_state(Match& m, Edit& edit) {
   using namespace build;
   enum Slot : uint8_t { kInput, kWeight, kBias, kPast, kSlotCount };
   const Node& node = m.root();
-  GRAFT_TRY(m.prove_attributes_among(node, {"activation", "channels_last", "dilation", "ndim"}));
+  GRAFT_TRY(m.prove_attributes_among(
+      node, {"activation", "channels_last", "dilation", "ndim", "state_window"}));
+  GRAFT_TRY(prove_unset(m, {"state_window"}));
   GRAFT_TRY(prove_inputs(m, {kInput, kWeight}, kSlotCount));
   DType dtype = {};
   GRAFT_TRY(read_float_type(m, {kInput, kWeight}, dtype));

@@ -94,8 +94,8 @@ Outcome standard_attention(Match& m, Edit& edit) {
     a.value = split_heads(edit, a.value, kv_heads);
   }
   if (node.input(kPastKey)) {
-    a.key = concat(edit, {node.input(kPastKey), a.key}, 2);
-    a.value = concat(edit, {node.input(kPastValue), a.value}, 2);
+    a.key = joined(edit, {node.input(kPastKey), a.key}, 2);
+    a.value = joined(edit, {node.input(kPastValue), a.value}, 2);
   }
   const Value* present_value = a.value;
   a.value = cast(edit, a.value, a.dtype);

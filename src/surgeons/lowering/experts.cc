@@ -1,7 +1,8 @@
 // MoE and QMoE. Every expert runs for every token, so that all shapes follow from the input's.
 #include "analysis/analysis.h"
 #include "ir/symbolic.h"
-#include "surgeons/lowering/lowering.h"
+#include "recognition/nbits.h"
+#include "surgeons/lowering/fitting.h"
 #include "surgeons/lowering/sizes.h"
 
 namespace graft::lowering {
@@ -12,10 +13,11 @@ using namespace build;
 // Tokens are columns throughout, so that no weight has to be transposed.
 class ExpertLowering {
  public:
-  ExpertLowering(Match& m, Edit& edit)
+  ExpertLowering(Match& m, Edit& edit, Vocabulary vocabulary)
       : m_(m),
         edit_(edit),
         node_(m.root()),
+        vocabulary_(vocabulary),
         is_quantized_(node_.is(qmoe::kOp)),
         layers_(is_quantized_ ? qmoe::kLayers : moe::kLayers) {}
 
@@ -36,10 +38,11 @@ class ExpertLowering {
  private:
   Outcome check_settings() {
     GRAFT_TRY(m_.prove_attributes_among(
-        node_,
-        {"k", "activation_type", "swiglu_fusion", "activation_alpha", "activation_beta",
-         "swiglu_limit", "normalize_routing_weights", "use_sparse_mixer", "expert_weight_bits",
-         "block_size", "quant_type", "weights_prepacked", "accuracy_level"}));
+        node_, {"k", "activation_type", "swiglu_fusion", "activation_alpha", "activation_beta",
+                "swiglu_limit", "normalize_routing_weights", "use_sparse_mixer",
+                "expert_weight_bits", "block_size", "quant_type", "weights_prepacked",
+                "accuracy_level", "swiglu_limit_after_activation"}));
+    GRAFT_TRY(prove_unset(m_, {"swiglu_limit_after_activation"}));
     GRAFT_TRY(prove_inputs(m_, {moe::kInput, moe::kLogits, layers_[0].weights, layers_[1].weights},
                            (is_quantized_ ? qmoe::kRouterWeights : layers_[2].bias) + 1));
     if (node_.int_or("use_sparse_mixer", 0) != 0 || node_.int_or("weights_prepacked", 0) > 0 ||
@@ -74,12 +77,46 @@ class ExpertLowering {
                   const Value*& y) {
     const Value* weights = node_.input(slots.weights);
     GRAFT_TRY(m_.prove_shape(weights, text("[{}, {}, {}]", count_, rows, columns / per_element_)));
-    if (is_quantized_)
+    y = is_quantized_ && vocabulary_ == Vocabulary::provider
+            ? quantized_products(slots, rows, columns, x)
+            : nullptr;
+    if (!y && is_quantized_)
       GRAFT_TRY(dequantize_experts(m_, edit_, slots, {count_, rows, columns}, weights));
-    y = edit_.op("MatMul", {cast(edit_, weights, dtype_), x});
+    if (!y) y = edit_.op("MatMul", {cast(edit_, weights, dtype_), x});
     if (const Value* bias = node_.input(slots.bias))
       y = edit_.op("Add", {y, unsqueeze(edit_, bias, {2})});
     return Outcome::ok();
+  }
+
+  // The same by a MatMulNBits for each expert, whose weights have that very layout. Null if the
+  // provider has none for them.
+  const Value* quantized_products(const ExpertSlots& slots, int64_t rows, int64_t columns,
+                                  const Value* x) {
+    NBitsWeight all{count_ * rows, columns, 8 / per_element_, node_.int_or("block_size", 0)};
+    const Shape* shape = m_.shape(x);
+    if (!shape || !nbits::is_block_size(all.block_size) || columns % all.block_size != 0 ||
+        m_.type(node_.input(slots.scales)) != Type{dtype_, Shape{count_, rows, all.blocks()}} ||
+        !read_nbits_tensors(m_.analysis(), node_.input(slots.weights), node_.input(slots.scales),
+                            node_.input(slots.zero_points), all))
+      return nullptr;
+    const bool is_shared = shape->size() == 2;
+    const Value* by_token = transpose(edit_, is_shared ? unsqueeze(edit_, x, {0}) : x, {0, 2, 1});
+    const Attributes format = {
+        {"K", columns}, {"N", rows}, {"bits", all.bits}, {"block_size", all.block_size}};
+    Inputs products;
+    for (int64_t expert = 0; expert < count_; ++expert) {
+      const auto own = [&](const Tensor& whole, const char* name) {
+        return edit_.constant(whole.sliced(0, expert * rows, rows), name);
+      };
+      products.push_back(
+          edit_.op(nbits::kOp,
+                   {is_shared ? by_token : slice(edit_, by_token, 0, expert, expert + 1),
+                    own(all.codes, "expert_codes"), own(all.scales, "expert_scales"),
+                    all.zero_points ? own(*all.zero_points, "expert_zero_points") : nullptr},
+                   format));
+      if (!provider_makes(m_, products.back())) return nullptr;
+    }
+    return transpose(edit_, concat(edit_, products, 0), {0, 2, 1});
   }
 
   const Value* number(double value) const { return edit_.scalar(dtype_, value); }
@@ -167,7 +204,11 @@ class ExpertLowering {
     const auto by_choice = [&](const Value* x) {
       return unsqueeze(edit_, transpose(edit_, x, {1, 0}), {1});
     };
-    const Value* ids = edit_.op("Expand", {by_choice(top.output(1)), edit_.ints({hidden_, 1})});
+    // Not every provider moves int64.
+    const Value* ids = vocabulary_ == Vocabulary::provider
+                           ? cast(edit_, top.output(1), DType::int32)
+                           : top.output(1);
+    ids = edit_.op("Expand", {by_choice(ids), edit_.ints({hidden_, 1})});
     const Value* terms = edit_.op("Mul", {edit_.op("GatherElements", {results, ids}),
                                           by_choice(cast(edit_, shares, dtype_))});
     return reduce(edit_, "ReduceSum", terms, {0}, false);
@@ -176,6 +217,7 @@ class ExpertLowering {
   Match& m_;
   Edit& edit_;
   const Node& node_;
+  Vocabulary vocabulary_;
   bool is_quantized_;
   const std::array<ExpertSlots, 3>& layers_;
   DType dtype_ = {};
@@ -188,6 +230,12 @@ class ExpertLowering {
 
 }  // namespace
 
-Outcome mixture_of_experts(Match& m, Edit& edit) { return ExpertLowering(m, edit).run(); }
+Outcome mixture_of_experts(Match& m, Edit& edit) {
+  return ExpertLowering(m, edit, Vocabulary::whole_opset).run();
+}
+
+Outcome fit_experts(Match& m, Edit& edit) {
+  return ExpertLowering(m, edit, Vocabulary::provider).run();
+}
 
 }  // namespace graft::lowering

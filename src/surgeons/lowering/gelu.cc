@@ -19,15 +19,17 @@ const Value* gate_of(Edit& edit, const Value* x, DType dtype, bool by_tanh) {
 
 }  // namespace
 
-const Value* standard_gelu(Edit& edit, const Value* x, DType dtype, bool by_tanh) {
-  if (edit.opset() >= kGeluSince) {
-    Attributes attributes;
-    if (by_tanh) attributes.push_back({"approximate", std::string("tanh")});
-    return edit.op("Gelu", {x}, std::move(attributes));
-  }
+const Value* spell_out_gelu(Edit& edit, const Value* x, DType dtype, bool by_tanh) {
   const Value* gate = edit.op("Add", {gate_of(edit, x, dtype, by_tanh), edit.scalar(dtype, 1)});
   // Halved first, so that the product cannot overflow.
   return edit.op("Mul", {edit.op("Mul", {x, edit.scalar(dtype, 0.5)}), gate});
+}
+
+const Value* standard_gelu(Edit& edit, const Value* x, DType dtype, bool by_tanh) {
+  if (edit.opset() < kGeluSince) return spell_out_gelu(edit, x, dtype, by_tanh);
+  Attributes attributes;
+  if (by_tanh) attributes.push_back({"approximate", std::string("tanh")});
+  return edit.op("Gelu", {x}, std::move(attributes));
 }
 
 Outcome gelu(Match& m, Edit& edit) {

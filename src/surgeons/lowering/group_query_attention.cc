@@ -1,8 +1,11 @@
+#include "surgeons/lowering/group_query_attention.h"
+
+#include <algorithm>
+
 #include "analysis/analysis.h"
 #include "ops/runtime_ops.h"
 #include "surgeons/lowering/attention_builder.h"
-#include "surgeons/lowering/norms.h"
-#include "surgeons/lowering/rotation_builder.h"
+#include "surgeons/lowering/fitting.h"
 #include "surgeons/lowering/sizes.h"
 
 namespace graft::lowering {
@@ -10,7 +13,7 @@ namespace {
 
 using namespace build;
 
-constexpr size_t kUnderstoodInputs = gqa::kKeyNorm + 1;
+constexpr size_t kUnderstoodInputs = gqa::kNewTokens + 1;
 
 // Each row keeps its tokens at the start of the cache, so where the new ones go differs by row.
 struct Layout {
@@ -27,8 +30,11 @@ Layout layout_of(Edit& edit, const Node& node) {
       with_shape(edit, cast(edit, node.input(gqa::kTotalLength), DType::int64), {1});
   const Value* last = cast(edit, node.input(gqa::kLastKeyIndex), DType::int64);
   const Value* lengths = edit.op("Add", {reshape(edit, last, {-1, 1}), edit.ints({1})});
+  const Value* counts = node.input(gqa::kNewTokens);
+  const Value* real =
+      counts ? reshape(edit, cast(edit, counts, DType::int64), {-1, 1}) : new_tokens;
   // Only a first prompt can be longer than its row, by its padding.
-  const Value* starts = edit.op("Max", {edit.op("Sub", {lengths, new_tokens}), edit.ints({0})});
+  const Value* starts = edit.op("Max", {edit.op("Sub", {lengths, real}), edit.ints({0})});
   return {new_tokens, total, lengths, starts, edit.op("Add", {starts, count_up(edit, new_tokens)})};
 }
 
@@ -50,6 +56,15 @@ const Value* cache_sources(Edit& edit, const Layout& layout, const Value* slots,
   const Value* sources = edit.op("Where", {edit.op("Less", {slots, layout.starts}), slots,
                                            edit.op("Add", {among_new, capacity})});
   return edit.op("Expand", {unsqueeze(edit, sources, {1, 3}), edit.ints({1, kv_heads, 1, 1})});
+}
+
+// Whether sizes that are fixed put the new tokens of every row right behind the whole past.
+bool only_appends(Match& m, Edit& edit, const Layout& layout) {
+  const std::optional<int64_t> past = static_size(edit, m.root().input(gqa::kPastKey), 2);
+  const std::optional<double> added = m.scalar(layout.new_tokens);
+  const Tensor* starts = m.constant(layout.starts);
+  return past && added && starts && m.scalar(layout.total) == static_cast<double>(*past) + *added &&
+         std::ranges::count(starts->ints(), *past) == starts->size();
 }
 
 // The keys or the values.
@@ -99,7 +114,7 @@ const Value* update(Edit& edit, Cache& cache, const Value* added, const Value* s
     // No operator moves float8 elements, so a quantized cache is updated in float.
     const Value* zero = edit.scalar(cache.scale ? DType::float32 : dtype, 0);
     const Value* rounded = decoded(encoded(added));
-    const Value* pool = concat(edit, {all, pad_end(edit, rounded, -2, edit.ints({1}), zero)}, 2);
+    const Value* pool = joined(edit, {all, pad_end(edit, rounded, -2, edit.ints({1}), zero)}, 2);
     all = edit.op("GatherND", {pool, sources}, {{"batch_dims", int64_t{2}}});
     cache.present = encoded(all);
   }
@@ -114,24 +129,6 @@ const Value* keys_in_reach(Edit& edit, const Node& node, const Layout& layout, c
   return within(edit, unsqueeze(edit, layout.positions, {1, 3}), slots, window);
 }
 
-Outcome prove_gqa_understood(Match& m) {
-  const Node& node = m.root();
-  GRAFT_TRY(m.prove_attributes_among(
-      node, {"num_heads", "kv_num_heads", "scale", "softcap", "local_window_size", "do_rotary",
-             "rotary_interleaved", "smooth_softmax", "qk_output", "causal", "k_quant_type",
-             "v_quant_type", "kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon",
-             "k_norm_epsilon"}));
-  GRAFT_TRY(
-      prove_inputs(m, {gqa::kQuery, gqa::kLastKeyIndex, gqa::kTotalLength}, kUnderstoodInputs));
-  if (node.int_or("do_rotary", 0) == 1)
-    GRAFT_TRY(prove_inputs(m, {gqa::kCos, gqa::kSin}, kUnderstoodInputs));
-  if (node.int_or("local_window_size", -1) == 0)
-    return m.decline("malformed", "{} has a window that admits no key", node);
-  GRAFT_TRY(prove_paired(m, gqa::kKey, gqa::kValue));
-  GRAFT_TRY(prove_paired(m, gqa::kQueryNorm, gqa::kKeyNorm));
-  return prove_paired(m, gqa::kPastKey, gqa::kPastValue);
-}
-
 Inputs query_key_value(Edit& edit, const Node& node, int64_t heads, int64_t kv_heads) {
   if (!node.input(gqa::kKey))
     return split(edit, split_heads(edit, node.input(gqa::kQuery), heads + 2 * kv_heads), 1,
@@ -141,20 +138,52 @@ Inputs query_key_value(Edit& edit, const Node& node, int64_t heads, int64_t kv_h
           split_heads(edit, node.input(gqa::kValue), kv_heads)};
 }
 
-const Value* normalized_heads(Edit& edit, const Node& node, const Value* heads, size_t slot) {
-  const Value* gamma = node.input(slot);
-  if (!gamma) return heads;
-  const float epsilon = node.float_or(slot == gqa::kQueryNorm ? "q_norm_epsilon" : "k_norm_epsilon",
-                                      node.float_or("qk_norm_epsilon", gqa::kDefaultNormEpsilon));
-  const DType dtype = edit.analysis().dtype(node.input(gqa::kQuery));
-  return normalized(edit, {heads, gamma, nullptr, dtype, dtype, -1, epsilon, false});
+const Value* normalized_heads(Match& m, Edit& edit, const Value* heads, size_t slot,
+                              Vocabulary vocabulary) {
+  if (!m.root().input(slot)) return heads;
+  const Norm norm = norm_of_heads(edit, m.root(), heads, slot);
+  return vocabulary == Vocabulary::provider ? normalized_for_provider(m, edit, norm)
+                                            : normalized(edit, norm);
 }
 
 }  // namespace
 
-Outcome group_query_attention(Match& m, Edit& edit) {
+Outcome prove_gqa_understood(Match& m) {
+  const Node& node = m.root();
+  GRAFT_TRY(m.prove_attributes_among(
+      node, {"num_heads", "kv_num_heads", "scale", "softcap", "local_window_size", "do_rotary",
+             "rotary_interleaved", "smooth_softmax", "qk_output", "causal", "k_quant_type",
+             "v_quant_type", "kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon",
+             "k_norm_epsilon", "sliding_window_cache"}));
+  GRAFT_TRY(
+      prove_inputs(m, {gqa::kQuery, gqa::kLastKeyIndex, gqa::kTotalLength}, kUnderstoodInputs));
+  if (node.int_or("do_rotary", 0) == 1)
+    GRAFT_TRY(prove_inputs(m, {gqa::kCos, gqa::kSin}, kUnderstoodInputs));
+  if (node.int_or("local_window_size", -1) == 0)
+    return m.decline("malformed", "{} has a window that admits no key", node);
+  if (node.input(gqa::kPositions)) GRAFT_TRY(prove_inputs(m, {}, gqa::kNewTokens));
+  GRAFT_TRY(prove_paired(m, gqa::kKey, gqa::kValue));
+  GRAFT_TRY(prove_paired(m, gqa::kQueryNorm, gqa::kKeyNorm));
+  return prove_paired(m, gqa::kPastKey, gqa::kPastValue);
+}
+
+Norm norm_of_heads(Edit& edit, const Node& node, const Value* heads, size_t slot) {
+  const float epsilon = node.float_or(slot == gqa::kQueryNorm ? "q_norm_epsilon" : "k_norm_epsilon",
+                                      node.float_or("qk_norm_epsilon", gqa::kDefaultNormEpsilon));
+  const DType dtype = edit.analysis().dtype(node.input(gqa::kQuery));
+  return {heads, node.input(slot), nullptr, dtype, dtype, -1, epsilon, false};
+}
+
+Rotation rotation_inside(Edit& edit, const Node& node) {
+  return {node.input(gqa::kCos), node.input(gqa::kSin),
+          rotary_positions(edit, node, layout_of(edit, node)),
+          node.int_or("rotary_interleaved", 0) == 1, true};
+}
+
+Outcome lower_attention_kernel(Match& m, Edit& edit, Vocabulary vocabulary) {
   const Node& node = m.root();
   GRAFT_TRY(prove_gqa_understood(m));
+  GRAFT_TRY(prove_unset(m, {"sliding_window_cache"}));
   int64_t heads = 0, kv_heads = 0;
   DType dtype = {};
   GRAFT_TRY(read_count(m, "num_heads", heads));
@@ -167,13 +196,11 @@ Outcome group_query_attention(Match& m, Edit& edit) {
   GRAFT_TRY(read_cache(m, edit, gqa::kPastValue, kv_heads, values));
 
   const Inputs projections = query_key_value(edit, node, heads, kv_heads);
-  Attention a{dtype, normalized_heads(edit, node, projections[0], gqa::kQueryNorm),
-              normalized_heads(edit, node, projections[1], gqa::kKeyNorm), projections[2]};
+  Attention a{dtype, normalized_heads(m, edit, projections[0], gqa::kQueryNorm, vocabulary),
+              normalized_heads(m, edit, projections[1], gqa::kKeyNorm, vocabulary), projections[2]};
   const Layout layout = layout_of(edit, node);
   if (node.int_or("do_rotary", 0) == 1) {
-    const Rotation rotation{node.input(gqa::kCos), node.input(gqa::kSin),
-                            rotary_positions(edit, node, layout),
-                            node.int_or("rotary_interleaved", 0) == 1, true};
+    const Rotation rotation = rotation_inside(edit, node);
     a.query = rotate(edit, a.query, 0, rotation, Vocabulary::whole_opset);
     a.key = rotate(edit, a.key, 0, rotation, Vocabulary::whole_opset);
   }
@@ -187,7 +214,10 @@ Outcome group_query_attention(Match& m, Edit& edit) {
   const Value* slots = count_up(edit, length);
   keys.present = a.key;
   values.present = a.value;
-  if (past_key) {
+  if (past_key && !borrows_cache && !keys.scale && !values.scale && only_appends(m, edit, layout)) {
+    a.key = keys.present = joined(edit, {keys.past, a.key}, 2);
+    a.value = values.present = joined(edit, {values.past, a.value}, 2);
+  } else if (past_key) {
     const Value* sources =
         borrows_cache ? nullptr : cache_sources(edit, layout, slots, capacity, kv_heads);
     a.key = update(edit, keys, a.key, sources, dtype);
@@ -208,6 +238,10 @@ Outcome group_query_attention(Match& m, Edit& edit) {
   if (!a.sink && node.int_or("smooth_softmax", 0) == 1) a.sink = edit.scalar(dtype, 0);
   return replace_outputs(m, edit,
                          {merge_heads(edit, attend(edit, a)), keys.present, values.present});
+}
+
+Outcome group_query_attention(Match& m, Edit& edit) {
+  return lower_attention_kernel(m, edit, Vocabulary::whole_opset);
 }
 
 }  // namespace graft::lowering

@@ -3,17 +3,21 @@
 #include <cmath>
 
 #include "analysis/analysis.h"
-#include "surgeons/lowering/lowering.h"
+#include "ops/compiling_providers.h"
+#include "surgeons/lowering/fitting.h"
 #include "surgeons/lowering/sizes.h"
 
 namespace graft::lowering {
 namespace {
 
+// Each adds about a dozen nodes to a layer.
+constexpr int64_t kMostUnrolledTokens = 256;
+
 class RecurrenceLowering {
  public:
   RecurrenceLowering(Match& m, Edit& edit) : m_(m), edit_(edit), node_(m.root()) {}
 
-  Outcome run() {
+  Outcome run(bool may_unroll) {
     GRAFT_TRY(read_settings());
     GRAFT_TRY(read_sizes());
     const float given = node_.float_or("scale", 0);
@@ -26,26 +30,32 @@ class RecurrenceLowering {
     if (decays_) inputs.push_back(edit_.op("Exp", {by_token(kDecay, heads_, decay_size_, 1)}));
     if (corrects_) inputs.push_back(by_token(kBeta, beta_heads_, 1, 1));
 
-    const Node& scan =
-        edit_.node("Scan", inputs, {{"num_scan_inputs", std::ssize(inputs) - 1}}, {true, true});
-    fill_step(edit_.subgraph(scan, "body", "token"));
-    const Value* y = build::reshape(edit_, build::transpose(edit_, scan.output(1), {1, 0, 2, 3, 4}),
+    const int64_t tokens = static_size(edit_, node_.input(kQuery), 1).value_or(0);
+    const auto [state, results] = may_unroll && tokens > 0 && tokens <= kMostUnrolledTokens
+                                      ? unrolled(inputs, tokens)
+                                      : scanned(inputs);
+    const Value* y = build::reshape(edit_, build::transpose(edit_, results, {1, 0, 2, 3, 4}),
                                     {0, 0, heads_ * group * value_size_});
     const DType past_type = m_.dtype(node_.input(kPast));
     return replace_outputs(
         m_, edit_,
         {build::cast(edit_, y, dtype_),
-         build::cast(edit_, scan.output(0), past_type == DType::undefined ? dtype_ : past_type)});
+         build::cast(edit_, state, past_type == DType::undefined ? dtype_ : past_type)});
   }
 
  private:
   enum Slot : uint8_t { kQuery, kKey, kValue, kPast, kDecay, kBeta, kSlotCount };
+  struct Progress {
+    const Value* state;
+    const Value* results;
+  };
   // The state sums over all tokens, so the kernels keep it in this type too.
   static constexpr DType kWorkingType = DType::float32;
 
   Outcome read_settings() {
-    GRAFT_TRY(m_.prove_attributes_among(
-        node_, {"chunk_size", "kv_num_heads", "q_num_heads", "scale", "update_rule"}));
+    GRAFT_TRY(m_.prove_attributes_among(node_, {"chunk_size", "kv_num_heads", "q_num_heads",
+                                                "scale", "state_window", "update_rule"}));
+    GRAFT_TRY(prove_unset(m_, {"state_window"}));
     const std::string_view rule = node_.string_or("update_rule", "gated_delta");
     decays_ = rule == "gated" || rule == "gated_delta";
     corrects_ = rule == "delta" || rule == "gated_delta";
@@ -100,22 +110,47 @@ class RecurrenceLowering {
     return edit_.op("ConstantOfShape", {sizes});
   }
 
-  void fill_step(Edit::Subgraph step) const {
-    const Type matrices = {kWorkingType, Shape(4, Dim::blank())};
-    const Value* state = step.input("state", matrices);
-    const Value* query = step.input("query", matrices);
-    const Value* key = step.input("key", matrices);
-    const Value* value = step.input("value", matrices);
-    if (decays_) state = step.op("Mul", {state, step.input("decay", matrices)});
+  // `inputs` are the state, and one token's query, key, value, and decay and beta if there are any.
+  template <class Stage>
+  Progress advance(Stage& stage, const Inputs& inputs) const {
+    const Value *state = inputs[0], *key = inputs[2], *value = inputs[3];
+    if (decays_) state = stage.op("Mul", {state, inputs[4]});
     if (corrects_) {
-      const Value* error = step.op("Sub", {value, step.op("MatMul", {key, state})});
-      value = step.op("Mul", {error, step.input("beta", matrices)});
+      const Value* error = stage.op("Sub", {value, stage.op("MatMul", {key, state})});
+      value = stage.op("Mul", {error, inputs.back()});
     }
-    const Value* column = step.op("Transpose", {key}, {{"perm", Ints{0, 1, 3, 2}}});
-    state = step.op("Add", {state, step.op("Mul", {column, value})});
-    const Value* result = step.op("MatMul", {query, state});
-    step.output(state, matrices);
-    step.output(result, matrices);
+    const Value* column = stage.op("Transpose", {key}, {{"perm", Ints{0, 1, 3, 2}}});
+    state = stage.op("Add", {state, stage.op("Mul", {column, value})});
+    return {state, stage.op("MatMul", {inputs[1], state})};
+  }
+
+  Progress scanned(const Inputs& inputs) const {
+    const Node& scan =
+        edit_.node("Scan", inputs, {{"num_scan_inputs", std::ssize(inputs) - 1}}, {true, true});
+    Edit::Subgraph body = edit_.subgraph(scan, "body", "token");
+    const Type matrices = {kWorkingType, Shape(4, Dim::blank())};
+    Inputs own;
+    for (const char* name : {"state", "query", "key", "value"})
+      own.push_back(body.input(name, matrices));
+    if (decays_) own.push_back(body.input("decay", matrices));
+    if (corrects_) own.push_back(body.input("beta", matrices));
+    const Progress next = advance(body, own);
+    body.output(next.state, matrices);
+    body.output(next.results, matrices);
+    return {scan.output(0), scan.output(1)};
+  }
+
+  Progress unrolled(const Inputs& inputs, int64_t tokens) const {
+    using namespace build;
+    Inputs own = inputs, results;
+    for (int64_t token = 0; token < tokens; ++token) {
+      for (size_t slot = 1; slot < inputs.size(); ++slot)
+        own[slot] = squeeze(edit_, slice(edit_, inputs[slot], 0, token, token + 1), {0});
+      const Progress next = advance(edit_, own);
+      own[0] = next.state;
+      results.push_back(unsqueeze(edit_, next.results, {0}));
+    }
+    return {own[0], concat(edit_, results, 0)};
   }
 
   Match& m_;
@@ -136,6 +171,12 @@ class RecurrenceLowering {
 
 }  // namespace
 
-Outcome linear_attention(Match& m, Edit& edit) { return RecurrenceLowering(m, edit).run(); }
+Outcome linear_attention(Match& m, Edit& edit) {
+  return RecurrenceLowering(m, edit).run(provider_compiles(m.provider()));
+}
+
+Outcome fit_linear_attention(Match& m, Edit& edit) {
+  return RecurrenceLowering(m, edit).run(provider_compiles(provider_of(m)));
+}
 
 }  // namespace graft::lowering

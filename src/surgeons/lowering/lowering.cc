@@ -38,6 +38,14 @@ Outcome prove_inputs(Match& m, std::initializer_list<size_t> required, size_t un
   return Outcome::ok();
 }
 
+Outcome prove_unset(Match& m, std::initializer_list<std::string_view> attributes) {
+  for (const std::string_view name : attributes)
+    if (const int64_t value = m.root().int_or(name, 0); value != 0)
+      return m.decline("unknown-attribute", "graft cannot lower {} with {}={}", m.root(), name,
+                       value);
+  return Outcome::ok();
+}
+
 Outcome prove_paired(Match& m, size_t first, size_t second) {
   const Node& node = m.root();
   if (!node.input(first) == !node.input(second)) return Outcome::ok();

@@ -39,6 +39,7 @@ Outcome mixture_of_experts(Match& m, Edit& edit);
 Outcome causal_conv_with_state(Match& m, Edit& edit);
 Outcome linear_attention(Match& m, Edit& edit);
 
+const Value* spell_out_gelu(Edit& edit, const Value* x, DType dtype, bool by_tanh);
 /// `dtype` is needed only in an opset that has no Gelu.
 const Value* standard_gelu(Edit& edit, const Value* x, DType dtype, bool by_tanh);
 /// The floats of one of a QMoE's layers, whose shape is `[experts, rows, columns]`.
@@ -50,6 +51,8 @@ enum class Vocabulary : uint8_t {
   /// Also Attention, RotaryEmbedding and the norms, where the opset has them.
   whole_opset,
   primitives,
+  /// Also ONNX Runtime's own operators, where the provider has them.
+  provider,
 };
 
 Rewrite runtime_norm(Vocabulary vocabulary);
@@ -59,6 +62,8 @@ Rewrite runtime_rotary_embedding(Vocabulary vocabulary);
 
 /// It has the `required` inputs, and none from slot `understood` on.
 Outcome prove_inputs(Match& m, std::initializer_list<size_t> required, size_t understood);
+/// These attributes, if it has them, are 0, which turns their features off.
+Outcome prove_unset(Match& m, std::initializer_list<std::string_view> attributes);
 /// It has both of these inputs, or neither.
 Outcome prove_paired(Match& m, size_t first, size_t second);
 /// The attribute is a positive count.

@@ -129,8 +129,8 @@ Outcome multi_head_attention(Match& m, Edit& edit) {
   const bool is_self = same_size(edit, a.query, 2, a.key, 2);
   const Value* past = node.input(mha::kPastKey);
   if (past) {
-    a.key = concat(edit, {past, a.key}, 2);
-    a.value = concat(edit, {node.input(mha::kPastValue), a.value}, 2);
+    a.key = joined(edit, {past, a.key}, 2);
+    a.value = joined(edit, {node.input(mha::kPastValue), a.value}, 2);
   }
 
   a.mask = node.input(mha::kBias);

@@ -34,7 +34,8 @@ Outcome read_skip_norm(Match& m, Edit& edit, Norm& norm) {
   return Outcome::ok();
 }
 
-// The result, the mean and the inverse deviation.
+}  // namespace
+
 Inputs spell_out_norm(Edit& edit, const Norm& norm) {
   const DType wide = norm.dtype == DType::float64 ? norm.dtype : DType::float32;
   Ints axes;
@@ -51,16 +52,13 @@ Inputs spell_out_norm(Edit& edit, const Norm& norm) {
   return {norm.beta ? edit.op("Add", {y, norm.beta}) : y, mean, edit.op("Reciprocal", {deviation})};
 }
 
-// Null if the opset has no operator that runtimes compute this norm with.
-const Value* as_one_operator(Edit& edit, const Norm& norm) {
+const Value* norm_as_one_operator(Edit& edit, const Norm& norm) {
   if (edit.opset() < (norm.subtracts_mean ? kLayerNormSince : kRmsNormSince) ||
       norm.dtype != norm.result_dtype || norm.dtype == DType::float64)
     return nullptr;
   return edit.op(norm.subtracts_mean ? "LayerNormalization" : "RMSNormalization",
                  {norm.x, norm.gamma, norm.beta}, {{"axis", norm.axis}, {"epsilon", norm.epsilon}});
 }
-
-}  // namespace
 
 Outcome read_norm(Match& m, Edit& edit, Norm& norm) {
   const Node& node = m.root();
@@ -87,7 +85,7 @@ Outcome read_norm(Match& m, Edit& edit, Norm& norm) {
 }
 
 const Value* normalized(Edit& edit, const Norm& norm) {
-  const Value* result = as_one_operator(edit, norm);
+  const Value* result = norm_as_one_operator(edit, norm);
   return result ? result : spell_out_norm(edit, norm).front();
 }
 
@@ -98,7 +96,7 @@ Rewrite runtime_norm(Vocabulary vocabulary) {
     GRAFT_TRY(read_norm(m, edit, norm));
     const bool gives_statistics = node.output_is_used(1) || node.output_is_used(2);
     Inputs results = {vocabulary == Vocabulary::whole_opset && !gives_statistics
-                          ? as_one_operator(edit, norm)
+                          ? norm_as_one_operator(edit, norm)
                           : nullptr};
     if (!results[0]) results = spell_out_norm(edit, norm);
     results.resize(3);

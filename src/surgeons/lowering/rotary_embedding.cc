@@ -49,18 +49,24 @@ const Value* rotate_any_heads(Edit& edit, const Value* x, const Rotation& rotati
 
 }  // namespace
 
-Outcome standard_rotation(Match& m, Edit& edit) {
+Outcome read_standard_rotation(Match& m, Edit& edit, Rotation& rotation, int64_t& heads) {
   const Node& node = m.root();
   GRAFT_TRY(m.prove_attributes_among(node, {"interleaved", "num_heads", "rotary_embedding_dim"}));
   GRAFT_TRY(prove_inputs(m, {0, 1, 2}, 4));
   size_t rank = 0;
-  int64_t heads = 0;
   GRAFT_TRY(read_rank(m, node.input(0), {3, 4}, rank));
   if (rank == 3) GRAFT_TRY(read_count(m, "num_heads", heads));
   GRAFT_TRY(prove_tables_fit(m, edit, node.input(1), heads));
-  const Rotation rotation = rotation_of(node, node.input(1), node.input(2), node.input(3));
-  return replace_outputs(m, edit,
-                         {rotate(edit, node.input(0), heads, rotation, Vocabulary::primitives)});
+  rotation = rotation_of(node, node.input(1), node.input(2), node.input(3));
+  return Outcome::ok();
+}
+
+Outcome standard_rotation(Match& m, Edit& edit) {
+  Rotation rotation{};
+  int64_t heads = 0;
+  GRAFT_TRY(read_standard_rotation(m, edit, rotation, heads));
+  return replace_outputs(
+      m, edit, {rotate(edit, m.root().input(0), heads, rotation, Vocabulary::primitives)});
 }
 
 Rewrite runtime_rotary_embedding(Vocabulary vocabulary) {

@@ -16,6 +16,9 @@ struct Rotation {
   bool partial;
 };
 
+/// Reads the standard operator that is lowered. `heads` stays 0 for an input of rank 4.
+Outcome read_standard_rotation(Match& m, Edit& edit, Rotation& rotation, int64_t& heads);
+
 /// Rotates [B, N, S, D] or, given a number of heads, [B, S, N*D].
 const Value* rotate(Edit& edit, const Value* x, int64_t heads, const Rotation& rotation,
                     Vocabulary vocabulary);

@@ -56,6 +56,12 @@ const Value* join_sizes(Edit& edit, const Inputs& parts) {
   return fold(edit, "Concat", parts, {{"axis", int64_t{0}}});
 }
 
+const Value* joined(Edit& edit, Inputs parts, int64_t axis) {
+  const auto is_empty = [&](const Value* part) { return static_size(edit, part, axis) == 0; };
+  if (!std::ranges::all_of(parts, is_empty)) std::erase_if(parts, is_empty);
+  return build::concat(edit, parts, axis);
+}
+
 const Value* with_shape(Edit& edit, const Value* x, const Ints& shape) {
   const Shape* known = edit.analysis().shape(x);
   return known && to_ints(*known) == shape ? x : build::reshape(edit, x, shape);

@@ -17,6 +17,8 @@ bool same_size(Edit& edit, const Value* a, int64_t a_axis, const Value* b, int64
 const Value* fold(Edit& edit, OpId op, const Inputs& inputs, Attributes attributes = {});
 /// One int64 vector from several.
 const Value* join_sizes(Edit& edit, const Inputs& parts);
+/// `build::concat` of the parts that are not known to be empty along the axis.
+const Value* joined(Edit& edit, Inputs parts, int64_t axis);
 /// `x`, if it has that shape already.
 const Value* with_shape(Edit& edit, const Value* x, const Ints& shape);
 
