@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include "ir/symbolic.h"
+#include "ops/provider_kernels.h"
 #include "ops/runtime_ops.h"
 #include "recognition/attention_outline.h"
 #include "rewrite/build.h"
@@ -64,11 +67,25 @@ void split_merged_terms(Edit& edit, Attention& attention) {
   }
 }
 
+// A standard operator that only has a mask can be written anew, as if it were spelled out.
+Outcome prove_is_plain_operator(Match& m, Attention& attention) {
+  if (attention.has_cache() || attention.scores.causal)
+    return m.decline("unsupported-form", "it is causal or has a cache");
+  // The operator hides the keys that a mask is too short for, where a bias would be broadcast.
+  m.bind("T", attention.scores.keys);
+  for (const MaskTerm& term : attention.scores.terms)
+    GRAFT_TRY(m.prove_shape(term.value, "[..., T]"));
+  if (!attention.scale) attention.scale = 1 / std::sqrt(attention.query.sizes.size);
+  return Outcome::ok();
+}
+
 Outcome fuse(Match& m, Edit& edit) {
-  if (!m.root().is("MatMul"))
+  const bool is_operator = m.root().is("Attention");
+  if (!is_operator && !m.root().is("MatMul"))
     return m.decline("unsupported-form", "graft reads only attentions that are made of MatMul");
   Attention attention{.takes_merged_terms = true};
   GRAFT_TRY(read_attention(m.analysis(), m.root(), attention));
+  if (is_operator) GRAFT_TRY(prove_is_plain_operator(m, attention));
   if (attention.sinks)
     return m.decline("sinks", "it has sinks, which only GroupQueryAttention takes");
   const bool standard = raising::uses_standard(m, "Attention", kAttentionOpset);
@@ -110,6 +127,15 @@ Outcome fuse(Match& m, Edit& edit) {
   return replace_heads(edit, attention.output, result);
 }
 
+// One with a past is left to AttentionToGroupQueryAttention.
+void replace_missing_kernel(Rewriter& rewriter, const Node& node) {
+  constexpr size_t kPastKeySlot = 4;
+  if (rewriter.options().get<bool>("runtime_ops") && !node.input(kPastKeySlot) &&
+      !provider_runs(rewriter.provider(), "Attention", DType::undefined,
+                     node.graph().opsets().version()))
+    std::ignore = rewriter.rewrite(node, fuse);
+}
+
 }  // namespace
 
 Surgeon fuse_attention() {
@@ -128,7 +154,8 @@ Surgeon fuse_attention() {
           .declines = {"dtype", "opset", "padding-is-read", "sinks", "softcap", "unproven",
                        "unsupported-form", "used-elsewhere", "weak-mask"},
           .rules = {{std::move(p), fuse}},
-          .run = Surgeon::visiting({{{"Softmax"}, try_the_rest}}),
+          .run = Surgeon::visiting(
+              {{{"Softmax"}, try_the_rest}, {{"Attention"}, replace_missing_kernel}}),
           .traits = {.attention = AttentionRole::raises, .out_of_scope = {"sinks"}}};
 }
 
