@@ -187,6 +187,11 @@ def test_the_fusing_profile_is_one_partition_with_the_option_that_it_names(tmp_p
     assert "op_affinity" in graft("apply", tmp_path / "in.onnx", "--dry_run", *NPU).stderr
 
 
+def test_the_fusing_profile_leaves_no_kernel_an_empty_past(tmp_path):
+    """The plugin would end the process."""
+    check_npu(decoder(), step([[1] * 4], 4), tmp_path)
+
+
 def test_sizes_that_are_not_fixed_are_named(tmp_path):
     _, report = apply(decoder(), tmp_path, *HTP, "--fixed_param_dict", "batch=1,sequence_len=1")
     assert any("fixed sizes" in line and "past_sequence_len" in line for line in report["warnings"])

@@ -161,6 +161,9 @@ form com.microsoft.MatMulNBits 8_bits runs
 form com.microsoft.MatMulNBits partial_block on_cpu
 form com.microsoft.MatMulNBits not_rank_3 on_cpu
 
+[run: QNN plugin 2.7.0, where it ends the process]
+form Attention empty_past fails
+
 [read: the builders in QNN plugin 2.7.0]
 # The first two run as parts of the quantised operator between them.
 kernel DequantizeLinear 1- int8 uint8 int32
