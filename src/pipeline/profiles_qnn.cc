@@ -6,9 +6,10 @@ namespace graft {
 namespace {
 
 // An attention that the provider refuses is lowered while the mask is still there to size it.
+// One that it takes is not fused into a form that it does not.
 constexpr Stage kRetargeting = {
     "retargeting",
-    "GroupQueryAttentionBiasToLengths,LowerForProvider(operators=[GroupQueryAttention])"};
+    "GroupQueryAttentionBiasToLengths,LowerForProvider(operators=[Attention,GroupQueryAttention])"};
 
 // Spelled out, a norm overflows float16, and HTP cannot compile the Erf of a Gelu. It spells out an
 // attention itself, so nothing is gained by raising one.

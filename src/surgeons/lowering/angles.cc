@@ -178,7 +178,11 @@ Outcome look_up_operand(Match& m, Edit& edit) {
   if (m.opset() < 11) return m.decline("opset", "negative positions need opset 11");
   const Value* angles = nullptr;
   GRAFT_TRY(TurnRemover(m, edit).reduce(node.input(0), 0, angles));
-  return edit.replace(node.output(), edit.op(node.op(), {angles}));
+  // Both functions at once, so that they share the tables.
+  for (const Use& use : std::vector(node.input(0)->uses()))
+    if ((use.node->is("Cos") || use.node->is("Sin")) && &use.node->graph() == &node.graph())
+      GRAFT_TRY(edit.replace(use.node->output(), edit.op(use.node->op(), {angles})));
+  return Outcome::ok();
 }
 
 }  // namespace
