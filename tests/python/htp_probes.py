@@ -202,6 +202,7 @@ FIVE = "T[2,2,3,2,4]"
 FORMS = {
     ("*", "rank_6"): ("Sigmoid", call("T[2,2,2,3,2,4]")),
     ("Attention", "boolean_mask"): call(HEADS, HEADS, HEADS, "bool[1,1,4,4]"),
+    ("Attention", "integer_mask"): call(HEADS, HEADS, HEADS, "I[4,4]"),
     ("Attention", "real_keys"): call(HEADS, HEADS, HEADS, None, None, None, [3], opset=24),
     ("Attention", "softmax_precision"): call(HEADS, HEADS, HEADS, softmax_precision=1),
     ("Attention", "window"): call(HEADS, HEADS, HEADS, left_window_size=1, opset=25),

@@ -12,6 +12,7 @@
 {"Attention", "boolean_mask", "a boolean mask", [](View v) { return v.dtype(3) == DType::boolean; }},
 {"Attention", "empty_past", "a past of size 0",
  [](View v) { return v.shape(4) && product(*v.shape(4)) == 0; }},
+{"Attention", "integer_mask", "a mask of integers", [](View v) { return is_integer(v.dtype(3)); }},
 {"Attention", "real_keys", "nonpad_kv_seqlen", has_input<6>},
 {"Attention", "softmax_precision", "softmax_precision",
  [](View v) { return is_set(v, "softmax_precision"); }},
