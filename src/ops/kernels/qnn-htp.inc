@@ -134,7 +134,7 @@ kernel com.microsoft.SkipLayerNormalization 1- none
 kernel com.microsoft.SkipSimplifiedLayerNormalization 1- none
 form * rank_6 on_cpu
 form Attention boolean_mask on_cpu
-form Attention integer_mask fails
+form Attention integer_mask on_cpu
 form Attention real_keys on_cpu
 form Attention softmax_precision on_cpu
 form Attention window miscomputes
