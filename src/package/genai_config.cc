@@ -11,6 +11,7 @@
 #include "ops/runtime_ops.h"
 #include "package/cache_sharing.h"
 #include "package/genai_settings.h"
+#include "package/graph_capture.h"
 #include "package/name_pattern.h"
 #include "platform/file.h"
 
@@ -152,6 +153,17 @@ void set_option(Json& options, std::string_view key, std::string_view value) {
   }
 }
 
+// Those of the first provider that a model's section names, or null.
+const GenaiSettings* settings_in(const Json& section) {
+  const Json* providers = at(section, {"session_options", "provider_options"});
+  if (!providers) return nullptr;
+  for (const Json& entry : *providers)
+    for (const auto& [name, options] : entry.items())
+      for (const GenaiSettings& settings : all_genai_settings())
+        if (equal_ignoring_case(name, settings.key)) return &settings;
+  return nullptr;
+}
+
 // What the config already sets for the provider stays, unless it selects another device.
 Json options_for(const GenaiSettings& target, const Json& providers) {
   Json options = Json::object();
@@ -272,6 +284,9 @@ void GenaiConfig::follow_caches(const Model& decoder, const GenaiSettings* targe
   if (shares != shares_buffer()) (*root_)["search"][kShareKey] = shares;
   // A captured graph is fed a mask of full length, and a bias would be built to that length.
   is_capturable_ = shares && !has_bias;
+  if (const GenaiSettings* used = target ? target : settings_in(*section);
+      is_capturable_ && used && used->captures_whole_graphs)
+    is_capturable_ = can_capture_whole(decoder, used->provider);
   if (!is_capturable_) stop_capture();
 }
 

@@ -44,6 +44,7 @@ const std::vector<GenaiSettings>& all_genai_settings() {
        .device = "gpu",
        .key = "webgpu",
        .capture = {{"enableGraphCapture", "1", "0"}, {"validationMode", "disabled", "basic"}},
+       .captures_whole_graphs = true,
        .longest_shared_cache = 4096},
   };
   return all;

@@ -29,6 +29,8 @@ struct GenaiSettings {
   std::string_view key = {};
   std::vector<ProviderOption> options = {};
   std::vector<CaptureOption> capture = {};
+  /// It refuses to load a model for capture if any node would be left to the CPU.
+  bool captures_whole_graphs = false;
   bool shares_cache = true;
   /// A cap on `max_length`, which a shared cache is allocated for. 0 means none.
   int64_t longest_shared_cache = 0;

@@ -18,6 +18,9 @@ namespace {
 constexpr Stage kExperts = {"experts", "FuseExperts"};
 constexpr Stage kExpansion = {
     "expansion", "LowerRuntimeOperators(operators=[CausalConvWithState,LinearAttention])"};
+constexpr Stage kOlderKernel = {"retargeting", "RemoveQuerySeqlens"};
+constexpr Stage kToLengths = {"retargeting", "GroupQueryAttentionBiasToLengths"};
+constexpr Stage kLowerRefused = {"fitting", "LowerForProvider"};
 constexpr Stage kHeadNorms = {"head norms", "FuseGroupQueryAttentionNorms"};
 constexpr Stage kSweep = {"sweep", "RemoveDeadCode"};
 
@@ -38,44 +41,67 @@ std::string valid_pairs() {
 // A pair without a row is invalid. Of two rows with one runtime name, that name means the first.
 const std::vector<Target>& all_targets() {
   static const std::vector<Target> targets = {
-      {"cpu", "CPUExecutionProvider", "cpu",
-       "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT],build_tables=true),"
-       "PackQKVForGroupQueryAttention,FuseSkipRMSNormalization,FuseSkipLayerNormalization,"
-       "FuseBiasSkipLayerNormalization,"
-       "FuseGelu"},
-      {"cuda", "CUDAExecutionProvider", "gpu",
-       "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16,BFLOAT16],padding=right,"
-       "build_tables=true),PackQKVForGroupQueryAttention,"
-       "FuseSkipRMSNormalization,FuseSkipLayerNormalization,FuseBiasSkipLayerNormalization"},
-      {"dml", "DmlExecutionProvider", "gpu",
-       "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16],padding=right),"
-       "FuseSkipRMSNormalization,FuseSkipLayerNormalization,FuseBiasSkipLayerNormalization,"
-       "FuseGelu,UnpackGroupQueryAttentionQKV,SeparateGroupQueryAttentionRoPE"},
+      {.provider = "cpu",
+       .runtime_name = "CPUExecutionProvider",
+       .device = "cpu",
+       .surgeons = "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT],build_tables=true,"
+                   "query_seqlens=true),PackQKVForGroupQueryAttention,FuseSkipRMSNormalization,"
+                   "FuseGelu,ShieldResidualAdds",
+       .finishing = {kLowerRefused}},
+      {.provider = "cuda",
+       .runtime_name = "CUDAExecutionProvider",
+       .device = "gpu",
+       .surgeons = "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16,BFLOAT16],padding=right,"
+                   "build_tables=true,query_seqlens=true),PackQKVForGroupQueryAttention,"
+                   "FuseSkipRMSNormalization,FuseSkipLayerNormalization,"
+                   "FuseBiasSkipLayerNormalization",
+       .preparing = {kToLengths},
+       .finishing = {kHeadNorms, kLowerRefused}},
+      {.provider = "dml",
+       .runtime_name = "DmlExecutionProvider",
+       .device = "gpu",
+       .surgeons = "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16],padding=right),"
+                   "FuseSkipRMSNormalization,FuseSkipLayerNormalization,"
+                   "FuseBiasSkipLayerNormalization,FuseGelu,UnpackGroupQueryAttentionQKV,"
+                   "SeparateGroupQueryAttentionRoPE",
+       .preparing = {kToLengths},
+       .finishing = {kLowerRefused, {"opset", "ConvertOpset(opset=21,for_kernels=true)"}}},
       {"openvino", "OpenVINOExecutionProvider", "cpu"},
       {"openvino", "OpenVINOExecutionProvider", "gpu"},
       {"openvino", "OpenVINOExecutionProvider", "npu"},
       qnn_gpu_target(),
       qnn_npu_target(),
       qnn_htp_target(),
-      {"trt-rtx", "NvTensorRTRTXExecutionProvider", "gpu",
-       "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16,BFLOAT16],padding=right),"
-       "PackQKVForGroupQueryAttention"},
+      {.provider = "trt-rtx",
+       .runtime_name = "NvTensorRTRTXExecutionProvider",
+       .device = "gpu",
+       .surgeons = "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16,BFLOAT16],"
+                   "padding=right),PackQKVForGroupQueryAttention",
+       .preparing = {kToLengths},
+       .finishing = {kLowerRefused}},
       {"vitisai", "VitisAIExecutionProvider", "npu"},
-      {"webgpu", "WebGpuExecutionProvider", "gpu",
-       "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT,FLOAT16],padding=right),"
-       "PackQKVForGroupQueryAttention,FuseSkipRMSNormalization,FuseSkipLayerNormalization,"
-       "FuseBiasSkipLayerNormalization,FuseGelu,StaticEmptyKV"},
+      {.provider = "webgpu",
+       .runtime_name = "WebGpuExecutionProvider",
+       .device = "gpu",
+       .surgeons = "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT,FLOAT16],padding=right,"
+                   "total_length=longest_row),PackQKVForGroupQueryAttention,"
+                   "FuseSkipRMSNormalization,FuseSkipLayerNormalization,"
+                   "FuseBiasSkipLayerNormalization,FuseGelu,StaticEmptyKV",
+       .preparing = {{kToLengths.name, "GroupQueryAttentionBiasToLengths(total_length=longest_row)"}},
+       .finishing = {kHeadNorms, kLowerRefused}},
   };
   return targets;
 }
 
 std::vector<Stage> stages_of(const Target& target) {
-  if (target.surgeons.empty()) return {kExpansion};
+  if (target.surgeons.empty()) return {kExpansion, kOlderKernel};
   std::vector<Stage> stages = {kCleanUp, target.raising.value_or(kRaising),
                                provider_runs(target.kernels(), moe::kOp) ? kExperts : kExpansion};
+  if (!provider_runs(target.kernels(), gqa::kOp) ||
+      !provider_takes(target.kernels(), gqa::kOp, {"query_seqlens"}))
+    stages.push_back(kOlderKernel);
   std::ranges::copy(target.preparing, std::back_inserter(stages));
-  stages.push_back({"", target.surgeons});
-  if (target.provider == "cuda") stages.push_back(kHeadNorms);
+  stages.insert(stages.end(), {{"", target.surgeons}, kLastFolds});
   std::ranges::copy(target.finishing, std::back_inserter(stages));
   stages.push_back(kSweep);
   return stages;

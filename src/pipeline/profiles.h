@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "graft/apply.h"
-#include "graft/node.h"
 #include "graft/options.h"
 #include "pipeline/stage.h"
 
@@ -21,8 +20,6 @@ struct Target {
   std::string_view device;
   /// As `--surgeons` takes them. Empty means no clean-up or raising either.
   std::string_view surgeons = {};
-  /// Operators without a kernel. A target that has some is reached by lowering.
-  std::vector<OpId> lacks = {};
   /// Its name in the table of kernels, if that is not the provider's.
   std::string_view backend = {};
   /// The provider compiles runs of nodes, so even a small one on the CPU cuts the model in two.

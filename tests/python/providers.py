@@ -29,7 +29,8 @@ def plugin(provider):
         return None
     os.environ.setdefault("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
     ort.set_default_logger_severity(4)
-    ort.register_execution_provider_library(name, module.get_library_path())
+    if name not in {device.ep_name for device in ort.get_ep_devices()}:
+        ort.register_execution_provider_library(name, module.get_library_path())
     return module
 
 

@@ -316,6 +316,7 @@ form com.microsoft.GroupQueryAttention head_norms miscomputes
 form com.microsoft.GroupQueryAttention query_seqlens miscomputes
 form com.microsoft.GroupQueryAttention not_causal miscomputes
 form com.microsoft.GroupQueryAttention window_cache miscomputes
+form com.microsoft.GroupQueryAttention separate_buffers miscomputes
 form com.microsoft.GroupQueryAttention packed_qkv fails
 form com.microsoft.GroupQueryAttention borrowed_cache fails
 form com.microsoft.GroupQueryAttention quantized_cache fails

@@ -286,7 +286,7 @@ form com.microsoft.GroupQueryAttention attention_bias+rotation runs
 form com.microsoft.GroupQueryAttention head_norms+rotation runs
 form com.microsoft.GroupQueryAttention head_norms+!rotation fails
 form com.microsoft.GroupQueryAttention head_norms+rotation+packed_qkv fails
-form com.microsoft.GroupQueryAttention query_seqlens runs
+form com.microsoft.GroupQueryAttention query_seqlens fails
 form com.microsoft.GroupQueryAttention not_causal fails
 form com.microsoft.GroupQueryAttention borrowed_cache runs
 form com.microsoft.MatMulNBits zero_points runs

@@ -10,6 +10,7 @@
 #include "surgeons/attention/attention_edits.h"
 #include "surgeons/attention/gqa_inputs.h"
 #include "surgeons/attention/gqa_rotation.h"
+#include "surgeons/attention/token_counts.h"
 #include "tensor/numbers.h"
 
 namespace graft::surgeons {
@@ -23,6 +24,12 @@ bool takes_bias(const Match& m, const Attention& attention) {
 
 bool borrows_caches(const Match& m) {
   return provider_takes(m.provider(), gqa::kOp, {"borrowed_cache"});
+}
+
+// Whether the kernel is to get query_seqlens. It takes them only together with new keys.
+bool counts_tokens(const Match& m, bool borrows) {
+  return m.options().get<bool>("query_seqlens") && !borrows &&
+         provider_takes(m.provider(), gqa::kOp, {"query_seqlens"});
 }
 
 // The kernel may lay the cache out in its own way, and in a shared buffer it is longer than the
@@ -52,7 +59,7 @@ Outcome prove_cache_is_private(Match& m, const std::vector<Attention>& users,
   return Outcome::ok();
 }
 
-Outcome prove_kernel_fits(Match& m, const Attention& attention) {
+Outcome prove_kernel_fits(Match& m, const Attention& attention, bool borrows) {
   if (!attention.has_cache()) return m.decline("no-cache", "it appends to no past keys and values");
   const auto* dtypes = m.options().find<std::vector<DType>>("supported_dtypes");
   GRAFT_TRY(m.prove_dtype(attention.query.value, dtypes && !dtypes->empty()
@@ -75,7 +82,7 @@ Outcome prove_kernel_fits(Match& m, const Attention& attention) {
                        "{} must have the batch and tokens of {}", m.describe(heads->value),
                        m.describe(attention.query.value));
   }
-  if (proved_at_most(2, query.batch) && proved_at_most(2, query.tokens) &&
+  if (!counts_tokens(m, borrows) && proved_at_most(2, query.batch) && proved_at_most(2, query.tokens) &&
       proved_at_most(1, attention.past_length))
     return m.decline(
         "kernel-limit",
@@ -153,19 +160,22 @@ const Value* mean_of_values(Edit& edit, const Value* present, const HeadSizes& s
 }
 
 // One attention on its way to becoming a kernel.
-struct Layer {
+struct FusedLayer {
   const Attention& attention;
+  /// It adds nothing to the cache of another layer.
+  bool borrows;
   MaskMeaning mask = {};
   PaddingForm form = PaddingForm::lengths;
   bool may_assume_positions = false;
+  bool counts_tokens = false;
 
   bool has_bias() const { return form != PaddingForm::lengths; }
 };
 
-Outcome plan_layer(Match& m, Edit& edit, Layer& layer) {
+Outcome plan_layer(Match& m, Edit& edit, FusedLayer& layer) {
   const Attention& attention = layer.attention;
   MaskMeaning& mask = layer.mask;
-  GRAFT_TRY(prove_kernel_fits(m, attention));
+  GRAFT_TRY(prove_kernel_fits(m, attention, layer.borrows));
   GRAFT_TRY(interpret_mask(m.analysis(), attention.scores, mask));
   if (!mask.causal)
     return m.decline("not-causal", "a query sees later keys, and the kernel never lets it");
@@ -179,14 +189,21 @@ Outcome plan_layer(Match& m, Edit& edit, Layer& layer) {
     edit.note_limit("wider-mask", text("{} must have no more columns than there are past and new "
                                        "tokens, or the kernel stops with an error",
                                        mask.padding));
-  if (attention.scores.batch != 1 && attention.scores.queries != 1 && attention.past_length != 0)
-    edit.note_limit(
-        "continued-prompt-batch",
-        "several new tokens after a past need a batch of 1, or the kernel stops with an error");
+  if (attention.scores.batch != 1 && attention.scores.queries != 1 && attention.past_length != 0) {
+    layer.counts_tokens = counts_tokens(m, layer.borrows);
+    if (layer.counts_tokens) {
+      edit.note_limit("query-seqlens",
+                      "the model needs ONNX Runtime 1.32; RemoveQuerySeqlens fits it to older ones");
+    } else {
+      note_batch_limit(edit);
+    }
+  }
+  if (!provider_takes(m.provider(), gqa::kOp, {"separate_buffers"}))
+    edit.assume("shared-buffer", "each past and its present are one buffer, as in GenAI");
   return Outcome::ok();
 }
 
-Attributes kernel_attributes(const Layer& layer) {
+Attributes kernel_attributes(const FusedLayer& layer) {
   const Attention& attention = layer.attention;
   Attributes attributes = {{"num_heads", attention.query.sizes.heads},
                            {"kv_num_heads", attention.key.sizes.heads}};
@@ -207,10 +224,10 @@ const Value* no_tokens(Edit& edit, const Value* query, const HeadSizes& keys) {
 }
 
 // `lender` is the kernel whose cache the layer borrows, or null.
-Outcome stage_layer(Match& m, Edit& edit, const Layer& layer, const Node* lender) {
+Outcome stage_layer(Match& m, Edit& edit, const FusedLayer& layer, const Node* lender) {
   const Attention& attention = layer.attention;
   const DType dtype = m.dtype(attention.query.value);
-  Inputs inputs(gqa::kHeadSink + 1);
+  Inputs inputs(gqa::kNewTokens + 1);
   const Value* query = inputs[gqa::kQuery] = in_layout(edit, attention.query, HeadLayout::merged);
   if (lender) {
     inputs[gqa::kKey] = inputs[gqa::kValue] = no_tokens(edit, query, attention.key.sizes);
@@ -222,11 +239,14 @@ Outcome stage_layer(Match& m, Edit& edit, const Layer& layer, const Node* lender
   }
   inputs[gqa::kPastKey] = lender ? lender->output(1) : attention.key_cache.past;
   inputs[gqa::kPastValue] = lender ? lender->output(2) : attention.value_cache.past;
-  GqaInputs lengths(edit, attention, layer.mask, query);
-  inputs[gqa::kTotalLength] = lengths.total_length();
-  inputs[gqa::kLastKeyIndex] = layer.mask.padding && !layer.has_bias()
-                                   ? lengths.last_key_of_right_padded_rows()
-                                   : lengths.last_key_of_full_rows();
+  GqaInputs lengths(m, edit, attention, layer.mask, query);
+  if (layer.mask.padding && !layer.has_bias()) {
+    lengths.give_ragged_lengths(m, layer.counts_tokens, inputs);
+  } else {
+    inputs[gqa::kTotalLength] = lengths.total_length();
+    inputs[gqa::kLastKeyIndex] = lengths.last_key_of_full_rows();
+    if (layer.counts_tokens) inputs[gqa::kNewTokens] = lengths.new_tokens();
+  }
   if (layer.has_bias()) inputs[gqa::kBias] = lengths.padding_bias();
   if (attention.sinks)
     inputs[gqa::kHeadSink] = edit.constant(recipes::cast(*attention.sinks, dtype), "sinks");
@@ -236,7 +256,8 @@ Outcome stage_layer(Match& m, Edit& edit, const Layer& layer, const Node* lender
 
   Attributes attributes = kernel_attributes(layer);
   take_in_rotation(edit, attention,
-                   {.assumes_positions = layer.may_assume_positions,
+                   {.is_possible = provider_takes(m.provider(), gqa::kOp, {"rotation"}),
+ .assumes_positions = layer.may_assume_positions,
                     .builds_tables = m.options().get<bool>("build_tables"),
                     .has_keys = !lender},
                    inputs, attributes);
@@ -256,14 +277,14 @@ Outcome stage_layer(Match& m, Edit& edit, const Layer& layer, const Node* lender
 
 // The kernel may take over a cache if those that borrow it will become kernels in their turn, and
 // agree with it on where the tokens of a row end.
-Outcome prove_cache_can_change(Match& m, Edit& edit, const Layer& owner) {
+Outcome prove_cache_can_change(Match& m, Edit& edit, const FusedLayer& owner) {
   std::vector<Attention> users = {owner.attention};
   if (borrows_caches(m))
     std::ranges::move(borrowers_of(m.analysis(), owner.attention), std::back_inserter(users));
   GRAFT_TRY(prove_cache_is_private(m, users, &Attention::key_cache));
   GRAFT_TRY(prove_cache_is_private(m, users, &Attention::value_cache));
   for (const Attention& user : std::span(users).subspan(1)) {
-    Layer borrower{user};
+    FusedLayer borrower{user, true};
     const Outcome planned = plan_layer(m, edit, borrower);
     if (!planned || borrower.mask.padding != owner.mask.padding ||
         borrower.has_bias() != owner.has_bias())
@@ -282,7 +303,7 @@ Outcome fuse_to_gqa(Match& m, Edit& edit) {
   absorb_joined_cache(analysis, attention);
   absorb_blind_rows(analysis, attention);
   const Node* lender = borrows_caches(m) ? absorb_borrowed_cache(analysis, attention) : nullptr;
-  Layer layer{attention};
+  FusedLayer layer{attention, lender != nullptr};
   GRAFT_TRY(plan_layer(m, edit, layer));
   if (!lender) GRAFT_TRY(prove_cache_can_change(m, edit, layer));
   return stage_layer(m, edit, layer, lender);
@@ -307,7 +328,11 @@ Surgeon attention_to_group_query_attention() {
                    "Fuse only where the query has one of these types."},
                   {"build_tables", OptionType::boolean, "false",
                    "Where the graph computes the angles of each token, compute them for all keys "
-                   "instead, as the tables with which the kernel can rotate."}},
+                   "instead, as the tables with which the kernel can rotate."},
+                  {"query_seqlens", OptionType::boolean, "false",
+                   "Give the kernel the number of new tokens, so that a batch can go on with several "
+                   "at once. This needs ONNX Runtime 1.32."},
+                  total_length_option()},
       .declines = {"computed-past", "dtype", "head-size", "kernel-limit", "mask", "no-cache",
                    "not-causal", "padding-is-read", "shape-mismatch", "shared-cache", "unproven",
                    "unsupported-form", "used-elsewhere"},

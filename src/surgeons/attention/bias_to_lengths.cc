@@ -9,6 +9,7 @@
 #include "recognition/padding_flow.h"
 #include "surgeons/attention/attention_edits.h"
 #include "surgeons/attention/gqa_inputs.h"
+#include "surgeons/attention/token_counts.h"
 
 namespace graft::surgeons {
 namespace {
@@ -105,7 +106,8 @@ Outcome find_padding(Match& m, const Value*& padding) {
   const Node& node = m.root();
   const std::optional<Dim> total = common_length(analysis, node.input(gqa::kTotalLength));
   const std::optional<Dim> last = common_length(analysis, node.input(gqa::kLastKeyIndex));
-  if (!total || !last || *last + 1 != *total || node.input(gqa::kNewTokens))
+  if (!total || !last || *last + 1 != *total ||
+      (node.input(gqa::kNewTokens) && !holds_only(analysis, node.input(gqa::kNewTokens), m.dim("S"))))
     return m.decline("unproven", "the rows of {} are not proved to be all of the total length",
                      node);
   padding = mask_of_width(analysis, node.input(gqa::kBias), *total);
@@ -152,9 +154,8 @@ Outcome take_lengths(Match& m, Edit& edit) {
 
   Inputs inputs = node.inputs();
   inputs[gqa::kBias] = nullptr;
+  GqaInputs(m, edit, attention, mask, query).give_ragged_lengths(m, node.input(gqa::kNewTokens), inputs);
   while (!inputs.back()) inputs.pop_back();
-  inputs[gqa::kLastKeyIndex] =
-      GqaInputs(edit, attention, mask, query).last_key_of_right_padded_rows();
   // Without holes, a window that counts tokens is one that counts slots.
   Attributes changes;
   if (const int64_t own = node.int_or("local_window_size", -1); mask.window)
@@ -192,7 +193,7 @@ Surgeon group_query_attention_bias_to_lengths() {
                        "right",
                        "right assumes that padding follows the real tokens, and none that there is "
                        "no padding. any keeps the bias.",
-                       {"any", "right", "none"}}},
+                       {"any", "right", "none"}}, total_length_option()},
           .declines = {"mask", "padding-is-read", "shared-cache", "unproven"},
           .run = Surgeon::visiting({{{gqa::kOp}, visit_biased}})};
 }

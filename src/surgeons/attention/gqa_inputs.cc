@@ -2,14 +2,25 @@
 
 #include <algorithm>
 
+#include "ops/runtime_ops.h"
 #include "rewrite/build.h"
 #include "surgeons/attention/attention_edits.h"
+#include "surgeons/attention/token_counts.h"
 
 namespace graft::surgeons {
 
-GqaInputs::GqaInputs(Edit& edit, const Attention& attention, const MaskMeaning& mask,
+OptionSpec total_length_option() {
+  return {"total_length",
+          OptionType::string,
+          "mask_width",
+          "Where the number of keys comes from, unless padding is a bias. longest_row reads no "
+          "size, which WebGPU's graph capture needs.",
+          {"mask_width", "longest_row"}};
+}
+
+GqaInputs::GqaInputs(Match& m, Edit& edit, const Attention& attention, const MaskMeaning& mask,
                      const Value* query)
-    : edit_(edit), mask_(mask), query_(query), padding_(mask.padding) {
+    : edit_(edit), provider_(m.provider()), mask_(mask), query_(query), padding_(mask.padding) {
   if (padding_ && mask.width != PaddingWidth::cut) {
     keys_ = build::size_of(edit, padding_, 1);
     return;
@@ -47,16 +58,28 @@ const Value* GqaInputs::is_real() {
 
 // 1 at real tokens and 0 elsewhere, as integers.
 const Value* GqaInputs::flags() {
-  const DType dtype =
-      edit_.analysis().dtype(padding_) == DType::int32 ? DType::int32 : DType::int64;
+  const bool is_narrow = edit_.analysis().dtype(padding_) == DType::int32 ||
+                         !provider_runs(provider_, "Add", DType::int64);
+  const DType dtype = is_narrow ? DType::int32 : DType::int64;
   return build::cast(edit_, mask_.assumes_binary ? padding_ : is_real(), dtype);
 }
 
-const Value* GqaInputs::last_key_of_right_padded_rows() {
+const Value* GqaInputs::new_tokens() {
+  return token_counts(edit_, query_, !provider_.empty() && provider_ != "cpu");
+}
+
+void GqaInputs::give_ragged_lengths(const Match& m, bool counts_tokens, Inputs& inputs) {
+  const bool by_longest = m.options().get<std::string>("total_length") == "longest_row";
+  if (!by_longest) inputs[gqa::kTotalLength] = total_length();
   const Value* lengths = build::reduce(edit_, "ReduceSum", flags(), {1}, false);
-  return build::cast(edit_,
-                     edit_.op("Sub", {lengths, edit_.scalar(edit_.analysis().dtype(lengths), 1)}),
-                     DType::int32);
+  // A first prompt's padding then counts as tokens, which no real token sees. Otherwise the kernel
+  // would leave their results undefined, or be told of fewer keys than there are queries.
+  if (by_longest || counts_tokens)
+    lengths = edit_.op("Max", {build::cast(edit_, lengths, DType::int32), new_tokens()});
+  if (by_longest) inputs[gqa::kTotalLength] = build::reduce(edit_, "ReduceMax", lengths, {0}, false);
+  const Value* one = edit_.scalar(edit_.analysis().dtype(lengths), 1);
+  inputs[gqa::kLastKeyIndex] = build::cast(edit_, edit_.op("Sub", {lengths, one}), DType::int32);
+  if (counts_tokens) inputs[gqa::kNewTokens] = new_tokens();
 }
 
 // The number of real tokens up to each key.

@@ -1,9 +1,13 @@
 #pragma once
 
 #include "graft/edit.h"
+#include "graft/match.h"
+#include "graft/options.h"
 #include "recognition/attention.h"
 
 namespace graft::surgeons {
+
+OptionSpec total_length_option();
 
 /// The inputs through which GroupQueryAttention learns what a mask said. The edit shares them
 /// between layers. With a padding mask none reads a cache's shape, so past and present can be one
@@ -11,15 +15,19 @@ namespace graft::surgeons {
 class GqaInputs {
  public:
   /// `query` is merged.
-  GqaInputs(Edit& edit, const Attention& attention, const MaskMeaning& mask, const Value* query);
+  GqaInputs(Match& m, Edit& edit, const Attention& attention, const MaskMeaning& mask,
+            const Value* query);
 
   /// The number of keys, as an int32 scalar.
   const Value* total_length();
 
   /// For each row, the place of the last key.
   const Value* last_key_of_full_rows();
-  /// For each row, the place of the last real token, if all padding follows it.
-  const Value* last_key_of_right_padded_rows();
+  /// For each row, the number of new tokens.
+  const Value* new_tokens();
+  /// Sets the lengths among a kernel's `inputs`, for rows whose padding follows their real tokens.
+  /// `counts_tokens` says whether it is to have query_seqlens. It reads `total_length_option`.
+  void give_ragged_lengths(const Match& m, bool counts_tokens, Inputs& inputs);
 
   /// [batch, 1, queries, keys]: hides padding, and what is outside a window that counts tokens.
   const Value* padding_bias();
@@ -33,6 +41,7 @@ class GqaInputs {
   const Value* at_queries(const Value* by_key);
 
   Edit& edit_;
+  std::string_view provider_;
   const MaskMeaning& mask_;
   const Value* query_;
   /// The number of keys, as an int64[1].

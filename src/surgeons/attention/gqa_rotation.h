@@ -6,6 +6,8 @@
 namespace graft::surgeons {
 
 struct RotationChoices {
+  /// The provider's kernel can rotate.
+  bool is_possible;
   /// An input that gives the positions may be assumed to count up from the number of past tokens.
   bool assumes_positions;
   /// Angles that are computed for each token may be computed for all keys instead.

@@ -85,7 +85,7 @@ struct QMoEFusion {
   DType dtype = DType::undefined;
   bool for_cuda = false;
 
-  // The CPU kernel wants gate and up rows in turn, and the CUDA kernel takes them in halves.
+  // The CPU kernel wants gate and up rows in turn, and so does the fast one of CUDA.
   template <class Part>
   Tensor stack(bool is_fc1, Part part) const {
     std::vector<Tensor> experts;
@@ -95,7 +95,7 @@ struct QMoEFusion {
         continue;
       }
       const std::vector<Tensor> pair = {part(weights.gate[e]), part(weights.up[e])};
-      experts.push_back(for_cuda ? Tensor::concat(pair, 0) : Tensor::interleave(pair, 0));
+      experts.push_back(Tensor::interleave(pair, 0));
     }
     return stacked(experts);
   }
@@ -138,7 +138,7 @@ struct QMoEFusion {
 
     Attributes attributes = {{"k", layer.k},
                              {"activation_type", std::string("swiglu")},
-                             {"swiglu_fusion", int64_t{for_cuda ? 2 : 1}},
+                             {"swiglu_fusion", int64_t{1}},
                              {"normalize_routing_weights", int64_t{1}},
                              {"expert_weight_bits", int64_t{4}},
                              {"block_size", weights.gate.front().block_size}};

@@ -1,0 +1,108 @@
+"""The webgpu profile on WebGPU's software adapter, against its source on the CPU.
+
+GRAFT_CORPUS may name a folder of further exports: NAME/model.onnx, with feeds beside it as .npz.
+"""
+
+import numpy as np
+import onnx
+import pytest
+from exports import (
+    FLOAT16,
+    FLOAT32,
+    PADDED_ANYWHERE,
+    PADDED_ON_THE_RIGHT,
+    check,
+    corpus,
+    decoder_feeds,
+    remarks_of,
+    usable_feeds,
+)
+from providers import Session, require
+from support import apply, make_decoder, nodes_of, run
+
+WEBGPU = ("--execution_provider", "webgpu")
+
+
+@pytest.fixture(autouse=True)
+def adapter():
+    require("webgpu")
+
+
+def compare_export(export, folder, *flags):
+    _, report = apply(export / "model.onnx", folder, *WEBGPU, *flags)
+    session = Session("webgpu", folder / "out.onnx")
+    for feeds, expected in usable_feeds(export, report):
+        check(expected, session.run(feeds), feeds.get("attention_mask"))
+    return report
+
+
+@pytest.mark.parametrize("export", corpus(), ids=lambda path: path.name)
+def test_an_export_agrees_and_leaves_no_more_to_the_cpu(export, tmp_path):
+    compare_export(export, tmp_path)
+    for optimized in (False, True):
+        before, after = (
+            Session("webgpu", path, optimized=optimized).operators_on_cpu()
+            for path in (export / "model.onnx", tmp_path / "out.onnx")
+        )
+        assert after.total() <= before.total(), (before, after)
+        assert not [op for op in after if op.endswith(("Attention", "Normalization", "MatMul"))]
+
+
+@pytest.mark.parametrize(
+    "export", [path for path in corpus() if path.name.startswith("llama")], ids=lambda p: p.name
+)
+def test_an_exact_export_takes_padding_anywhere(export, tmp_path):
+    assert "right-padding" not in remarks_of(compare_export(export, tmp_path, "--exact"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "masks", "tolerance"),
+    [
+        ((), PADDED_ON_THE_RIGHT, FLOAT32),
+        (("--precision", "fp16"), PADDED_ON_THE_RIGHT, FLOAT16),
+        (("--exact",), PADDED_ON_THE_RIGHT[:1] + PADDED_ANYWHERE, FLOAT32),
+    ],
+    ids=["float32", "float16", "exact"],
+)
+def test_a_decoder(flags, masks, tolerance, tmp_path):
+    source = tmp_path / "source.onnx"
+    make_decoder(source)
+    result, report = apply(source, tmp_path, *WEBGPU, *flags)
+    assert len(nodes_of(result, "GroupQueryAttention")) == 2
+    assert not report["warnings"]
+    session = Session("webgpu", result)
+    cache_type = onnx.helper.tensor_dtype_to_np_dtype(
+        result.graph.input[-1].type.tensor_type.elem_type
+    )
+    for mask, past in masks:
+        feeds = decoder_feeds(mask, past)
+        actual = session.run(decoder_feeds(mask, past, cache_type))
+        check(run(source, feeds), actual, feeds["attention_mask"], tolerance)
+
+
+def test_a_decoder_needs_nothing_of_the_cpu_under_capture(tmp_path):
+    make_decoder(tmp_path / "source.onnx")
+    result, _ = apply(tmp_path / "source.onnx", tmp_path, *WEBGPU)
+    assert not Session("webgpu", result, {"enableGraphCapture": "1"}).nodes_elsewhere()
+
+
+CAPPED = """<ir_version: 11, opset_import: ["" : 23]>
+g (float[1,S,128] q, float[1,S,64] k, float[1,S,64] v, float[1,2,P,32] pk, float[1,2,P,32] pv)
+  => (float[1,S,128] y, float[1,2,T,32] k2, float[1,2,T,32] v2) {
+  y, k2, v2 = Attention<q_num_heads = 4, kv_num_heads = 2, is_causal = 1, softcap = 1.0>(q, k, v, "", pk, pv)
+}"""
+
+
+@pytest.mark.parametrize("first", [(), ("--execution_provider", "cpu")], ids=["export", "fused"])
+def test_a_softcap_is_not_given_to_the_kernel_that_ignores_it(first, tmp_path):
+    before = onnx.parser.parse_model(CAPPED)
+    source = apply(before, tmp_path / "cpu", *first)[0] if first else before
+    result, _ = apply(source, tmp_path, *WEBGPU)
+    session = Session("webgpu", result)
+    assert not {"Attention", "MatMul", "Softmax"} & set(session.operators_on_cpu())
+    rng = np.random.default_rng(0)
+    for past, new in [(0, 5), (5, 1)]:
+        shapes = {"q": (1, new, 128), "k": (1, new, 64), "v": (1, new, 64)}
+        shapes |= dict.fromkeys(("pk", "pv"), (1, 2, past, 32))
+        feeds = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+        check(run(before, feeds), session.run(feeds))
