@@ -88,8 +88,4 @@ const RuntimeOp* find_runtime_op(const Node& node) {
                                                                    : find_runtime_op(node.op());
 }
 
-bool provider_normalizes_heads(std::string_view provider) {
-  return provider_takes(provider, gqa::kOp, {"head_norms", "rotation"});
-}
-
 }  // namespace graft

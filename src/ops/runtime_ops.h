@@ -96,7 +96,4 @@ const RuntimeOp* find_runtime_op(OpId op);
 /// The same for a node, whose opset decides whether LayerNormalization is ONNX's or the runtime's.
 const RuntimeOp* find_runtime_op(const Node& node);
 
-/// Whether its GroupQueryAttention can normalize each head of the queries and keys.
-bool provider_normalizes_heads(std::string_view provider);
-
 }  // namespace graft
