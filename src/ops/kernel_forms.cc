@@ -2,7 +2,6 @@
 
 #include "graft/error.h"
 #include "graft/text.h"
-#include "ir/symbolic.h"
 #include "ops/runtime_ops.h"
 
 namespace graft {
@@ -46,7 +45,10 @@ bool rotates_part_of_heads(View view) {
 bool is_interleaved(View view) { return is_set(view, "interleaved"); }
 
 bool broadcasts_skip(View view) {
-  return view.shape(0) && view.shape(1) && equal(*view.shape(0), *view.shape(1)) != Truth::yes;
+  const Shape* whole = view.shape(skip_norm::kInput);
+  const Shape* skip = view.shape(skip_norm::kSkip);
+  if (!whole || !skip || whole->empty()) return false;
+  return skip->size() != whole->size() || (skip->front() == 1 && whole->front() != 1);
 }
 
 bool broadcasts_bias(View view) {

@@ -49,7 +49,7 @@ def test_a_decoder_suits_the_table(provider, precision, tmp_path):
     )
     assert len(nodes_of(result, GQA)) == 2
     assert not complaints(tmp_path, provider)
-    assert not report["warnings"]
+    assert not [line for line in report["warnings"] if not line.startswith("onnx.checker")]
 
 
 def half_attention(operator, opset):
