@@ -76,8 +76,9 @@ def test_a_cpu_package_goes_to_every_target(tmp_path, family, precision):
     want = logits_on_the_cpu(source)
     for number, target in enumerate(TARGETS):
         result = retargeted(source, tmp_path / str(number), target)
-        # CUDA's attention takes in norms that the CPU's refuses.
-        got = logits_on_the_cpu(retargeted(result, result, "cpu") if "cuda" in target else result)
+        if target.startswith(("cuda", "webgpu")):  # Their attention takes in norms.
+            retargeted(result, result, "cpu")
+        got = logits_on_the_cpu(result)
         is_inexact = "fp16" in target or "npu" in target
         tolerance = (1e-2 if is_inexact else 1e-5) * np.abs(want).max()
         np.testing.assert_allclose(got, want, atol=tolerance, err_msg=target)

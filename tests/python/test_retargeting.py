@@ -1,5 +1,6 @@
 """A package that was made for one target goes to each of the others."""
 
+import copy
 import json
 import re
 
@@ -94,6 +95,15 @@ def test_fixed_sizes_leave_htp_a_cache_that_only_grows(cpu_package, tmp_path):
     np.testing.assert_allclose(next_token(result, source), next_token(source, source), atol=1e-4)
 
 
+def test_lengths_of_another_kind_come_from_a_rebuilt_mask(tmp_path):
+    flags = ("--execution_provider", "cpu", "--padding", "right")
+    source, _ = apply(decoder(), tmp_path / "cpu", *flags)
+    result = retargeted(flat_package(tmp_path / "in", copy.deepcopy(source)), tmp_path, "qnn/gpu")
+    assert "attention_mask" not in {value.name for value in result.graph.input}
+    np.testing.assert_allclose(padded_prompts(result), padded_prompts(source), atol=1e-4)
+    np.testing.assert_allclose(next_token(result, source), next_token(source, source), atol=1e-4)
+
+
 def test_the_cpu_gets_the_norms_out_of_a_packed_attention(tmp_path):
     case = Case(ROOT / "tests/cases/LowerForProvider/norms_of_packed_heads.onnxtxt")
     spelled, _ = apply(case.model(), tmp_path / "spelled", "--onnx_standard")
@@ -101,6 +111,27 @@ def test_the_cpu_gets_the_norms_out_of_a_packed_attention(tmp_path):
     assert [any(node.input[14:]) for node in nodes_of(result, GQA)] == [False]
     for feeds in case.feed_sets(result):
         assert_same(run(spelled, feeds), run(tmp_path / "out.onnx", feeds))
+
+
+def test_only_the_counted_tokens_of_a_chunk_go_behind_the_past(tmp_path):
+    """The kernel leaves garbage at the other tokens, so they are cut off."""
+    model = onnx.parser.parse_model(
+        """<ir_version: 11, opset_import: ["" : 21, "com.microsoft" : 1]>
+        g (float[2,3,8] q, float[2,1,6,8] past, int32[2] last, int32[2] counts)
+          => (float[2,2,8] y, float[2,1,6,8] keys)
+        <int32 total = {6}, int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}> {
+          all, keys, values = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(
+            q, q, q, past, past, last, total, "", "", "", "", "", "", "", "", "", counts)
+          y = Slice(all, zero, two, one)
+        }"""
+    )
+    rng = np.random.default_rng(0)
+    feeds = {"last": np.array([4, 2], np.int32), "counts": np.array([3, 2], np.int32)}
+    for name, shape in {"q": (2, 3, 8), "past": (2, 1, 6, 8)}.items():
+        feeds[name] = rng.standard_normal(shape, np.float32)
+    result, _ = apply(model, tmp_path, "--execution_provider", "qnn-htp")
+    assert not nodes_of(result, GQA)
+    assert_same(run(model, feeds), run(result, feeds))
 
 
 def package_with_a_window(folder):

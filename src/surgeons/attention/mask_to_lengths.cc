@@ -86,7 +86,7 @@ void require_mask_serves_only(const Value* mask, const Layers& layers) {
 
 // Returns the meaning of the total, which all layers must agree on.
 std::string_view require_lengths_of_mask(Analysis& analysis, const Value* mask,
-                                         const Layers& layers) {
+                                         const Layers& layers, bool may_rebuild) {
   const Shape* shape = analysis.shape(mask);
   if (!shape || shape->size() != 2)
     throw Error(text("{} must be [batch, positions], and is {}", mask, analysis.type(mask)));
@@ -95,7 +95,7 @@ std::string_view require_lengths_of_mask(Analysis& analysis, const Value* mask,
   for (const Node* layer : layers) {
     const Value* last = layer->input(gqa::kLastKeyIndex);
     const Value* total = layer->input(gqa::kTotalLength);
-    if (offset_from_row_count(analysis, last, mask) != -1)
+    if (!may_rebuild && offset_from_row_count(analysis, last, mask) != -1)
       throw Error(
           text("{} reads {}, which is not the row sums of {} minus one", *layer, last, mask),
           kPaddingHint);
@@ -123,10 +123,13 @@ using Successors = std::vector<std::pair<const Value*, const Value*>>;
 Successors feed_lengths(Edit& edit, const Value* mask, const Layers& layers, bool may_rebuild) {
   Analysis& analysis = edit.analysis();
   if (!may_rebuild) require_mask_serves_only(mask, layers);
-  const std::string_view total_meaning = require_lengths_of_mask(analysis, mask, layers);
+  const std::string_view total_meaning =
+      require_lengths_of_mask(analysis, mask, layers, may_rebuild);
   if (mask->is_output() ||
-      (total_meaning != kWidthMeaning && !analysis.shape(mask)->back().value()))
+      (total_meaning != kWidthMeaning && !analysis.shape(mask)->back().value())) {
     require_mask_serves_only(mask, layers);
+    require_lengths_of_mask(analysis, mask, layers, false);
+  }
   const auto taken = values_by_name(edit.graph());
   for (const std::string_view name : {kTotal, kLastIndex})
     if (taken.contains(std::string(name)))
@@ -145,7 +148,9 @@ Successors feed_lengths(Edit& edit, const Value* mask, const Layers& layers, boo
   for (const Node* layer : layers) {
     Inputs inputs = layer->inputs();
     successors.emplace_back(std::exchange(inputs[gqa::kTotalLength], total), total);
-    successors.emplace_back(std::exchange(inputs[gqa::kLastKeyIndex], last), last);
+    // Lengths of another kind are worked out as before, from the rebuilt mask.
+    if (offset_from_row_count(analysis, inputs[gqa::kLastKeyIndex], mask) == -1)
+      successors.emplace_back(std::exchange(inputs[gqa::kLastKeyIndex], last), last);
     edit.amend(*layer, inputs);
   }
   edit.count_as(layers.size());

@@ -22,6 +22,7 @@ struct Layout {
   const Value* lengths;     // [B, 1]: with the new tokens.
   const Value* starts;      // [B, 1]: of the new tokens.
   const Value* positions;   // [B, S]
+  bool is_padded;           // Whether some of the new tokens may not count.
 };
 
 Layout layout_of(Edit& edit, const Node& node) {
@@ -35,7 +36,12 @@ Layout layout_of(Edit& edit, const Node& node) {
       counts ? reshape(edit, cast(edit, counts, DType::int64), {-1, 1}) : new_tokens;
   // Only a first prompt can be longer than its row, by its padding.
   const Value* starts = edit.op("Max", {edit.op("Sub", {lengths, real}), edit.ints({0})});
-  return {new_tokens, total, lengths, starts, edit.op("Add", {starts, count_up(edit, new_tokens)})};
+  return {new_tokens,
+          total,
+          lengths,
+          starts,
+          edit.op("Add", {starts, count_up(edit, new_tokens)}),
+          counts != nullptr};
 }
 
 // In a first prompt the kernel counts up from the very first position that it is given.
@@ -53,6 +59,9 @@ const Value* cache_sources(Edit& edit, const Layout& layout, const Value* slots,
                            const Value* capacity, int64_t kv_heads) {
   const Value* among_new =
       edit.op("Min", {edit.op("Sub", {slots, layout.starts}), layout.new_tokens});
+  if (layout.is_padded)
+    among_new =
+        edit.op("Where", {edit.op("Less", {slots, layout.lengths}), among_new, layout.new_tokens});
   const Value* sources = edit.op("Where", {edit.op("Less", {slots, layout.starts}), slots,
                                            edit.op("Add", {among_new, capacity})});
   return edit.op("Expand", {unsqueeze(edit, sources, {1, 3}), edit.ints({1, kv_heads, 1, 1})});
