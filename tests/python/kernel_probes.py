@@ -156,22 +156,24 @@ def probed_types(provider, schema):
 def registered_types(kernels, schema):
     """The same from a list of kernels, for a provider that cannot be run."""
 
-    def matching(listed):
+    def matching(listed, name=schema.name, domain=schema.domain, since=schema.since_version):
         return [
             kernel
             for kernel in listed
-            if (kernel.op_name, kernel.domain) == (schema.name, schema.domain)
+            if (kernel.op_name, kernel.domain) == (name, domain)
             and (
-                kernel.version_range[0] == schema.since_version
-                or kernel.version_range[0] <= schema.since_version <= kernel.version_range[1] < 99
+                kernel.version_range[0] == since
+                or kernel.version_range[0] <= since <= kernel.version_range[1] < 99
             )
         ]
 
     main, own = main_input(schema), matching(kernels)
     if not main or not types_of(main):
         return None
-    # Where no provider has a kernel, the runtime expands the operator's definition.
-    if not own and not matching(kernels_of(CPU)) and probed_types("cpu", schema):
+    # Where no provider has a kernel, the runtime expands the operator into others of its opset.
+    cast = onnx.defs.get_schema("Cast", max(schema.since_version, OLDEST_OPSET))
+    is_expanded = not own and not matching(kernels_of(CPU)) and probed_types("cpu", schema)
+    if is_expanded and matching(kernels, "Cast", "", cast.since_version):
         return None
     return [
         dtype

@@ -19,7 +19,7 @@ kernel Atan 7-21 float float16
 kernel Atan 22- none
 kernel Atanh 9-21 float float16
 kernel Atanh 22- none
-kernel Attention 23-24 none
+kernel Attention 23- none
 kernel AveragePool 7-21 float float16
 kernel AveragePool 22- none
 kernel BatchNormalization 7- float float16
@@ -35,6 +35,7 @@ kernel BlackmanWindow 17- none
 kernel Cast 6-22 float float16 double int8 uint8 int32 int64 bool
 kernel Cast 23- none
 kernel CastLike 15-22 float float16 double int8 uint8 int32 int64 bool
+kernel CastLike 23- none
 kernel CausalConvWithState 27- none
 kernel Ceil 6- float float16
 kernel Celu 12-27 float
@@ -192,8 +193,10 @@ kernel ReduceL2 1-17 float float16
 kernel ReduceL2 18- float float16 int32 int64
 kernel ReduceLogSum 1-17 float float16
 kernel ReduceLogSum 18-27 float float16 int32 int64
+kernel ReduceLogSum 28- none
 kernel ReduceLogSumExp 1-17 float float16
 kernel ReduceLogSumExp 18-27 float float16 int32 int64
+kernel ReduceLogSumExp 28- none
 kernel ReduceMax 1-11 float float16
 kernel ReduceMax 12-17 float float16 int8 uint8 int32 int64
 kernel ReduceMax 18-19 float float16 int32 int64
@@ -259,6 +262,7 @@ kernel Sub 7-13 float float16 int32 int64
 kernel Sub 14- float float16 int8 uint8 int32 int64
 kernel Sum 6- float float16
 kernel SwiGLU 28- none
+kernel Swish 24- none
 kernel Tan 7-21 float float16
 kernel Tan 22- none
 kernel Tanh 6- float float16

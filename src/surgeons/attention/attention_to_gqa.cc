@@ -6,6 +6,7 @@
 #include "ops/runtime_ops.h"
 #include "recognition/borrowed_cache.h"
 #include "recognition/padding_flow.h"
+#include "recognition/rotary_op.h"
 #include "rewrite/build.h"
 #include "surgeons/attention/attention_edits.h"
 #include "surgeons/attention/gqa_inputs.h"
@@ -239,7 +240,10 @@ Outcome stage_layer(Match& m, Edit& edit, const FusedLayer& layer, const Node* l
   }
   inputs[gqa::kPastKey] = lender ? lender->output(1) : attention.key_cache.past;
   inputs[gqa::kPastValue] = lender ? lender->output(2) : attention.value_cache.past;
-  GqaInputs lengths(m, edit, attention, layer.mask, query);
+  // Reading sizes from a rotation would keep it alive after the kernel has taken it in.
+  const HeadSizes& sizes = attention.query.sizes;
+  const Node* rotation = rotation_of_merged_heads(m.analysis(), query, sizes.heads, sizes.size);
+  GqaInputs lengths(m, edit, attention, layer.mask, rotation ? rotation->input(0) : query);
   if (layer.mask.padding && !layer.has_bias()) {
     lengths.give_ragged_lengths(m, layer.counts_tokens, inputs);
   } else {
