@@ -102,7 +102,8 @@ constexpr KernelForm kForms[] = {
     {gqa::kOp, "query_seqlens", "query_seqlens", has_input<gqa::kNewTokens>},
     {gqa::kOp, "rotation", "a rotation", [](View v) { return is_set(v, "do_rotary"); }},
     // This is up to the caller, so no node shows it.
-    {gqa::kOp, "separate_buffers", "a present that is not the past's buffer", [](View) { return false; }},
+    {gqa::kOp, "separate_buffers", "a present that is not the past's buffer",
+     [](View) { return false; }},
     {gqa::kOp, "smooth_softmax", "a smooth softmax",
      [](View v) { return v.node.int_or("smooth_softmax", 0) == 1; }},
     {gqa::kOp, "softcap", "a softcap", [](View v) { return v.node.float_or("softcap", 0) != 0; }},

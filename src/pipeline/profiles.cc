@@ -51,10 +51,11 @@ const std::vector<Target>& all_targets() {
       {.provider = "cuda",
        .runtime_name = "CUDAExecutionProvider",
        .device = "gpu",
-       .surgeons = "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16,BFLOAT16],padding=right,"
-                   "build_tables=true,query_seqlens=true),PackQKVForGroupQueryAttention,"
-                   "FuseSkipRMSNormalization,FuseSkipLayerNormalization,"
-                   "FuseBiasSkipLayerNormalization",
+       .surgeons =
+           "AttentionToGroupQueryAttention(supported_dtypes=[FLOAT16,BFLOAT16],padding=right,"
+           "build_tables=true,query_seqlens=true),PackQKVForGroupQueryAttention,"
+           "FuseSkipRMSNormalization,FuseSkipLayerNormalization,"
+           "FuseBiasSkipLayerNormalization",
        .preparing = {kToLengths},
        .finishing = {kHeadNorms, kLowerRefused}},
       {.provider = "dml",
@@ -65,7 +66,9 @@ const std::vector<Target>& all_targets() {
                    "FuseBiasSkipLayerNormalization,FuseGelu,UnpackGroupQueryAttentionQKV,"
                    "SeparateGroupQueryAttentionRoPE",
        .preparing = {kToLengths},
-       .finishing = {kLowerRefused, {"opset", "ConvertOpset(opset=21,for_kernels=true)"}}},
+       .finishing = {kLowerRefused,
+                     {"opset", "ConvertOpset(opset=21,for_kernels=true)"},
+                     kCleanUp}},
       {"openvino", "OpenVINOExecutionProvider", "cpu"},
       {"openvino", "OpenVINOExecutionProvider", "gpu"},
       {"openvino", "OpenVINOExecutionProvider", "npu"},
@@ -87,7 +90,8 @@ const std::vector<Target>& all_targets() {
                    "total_length=longest_row),PackQKVForGroupQueryAttention,"
                    "FuseSkipRMSNormalization,FuseSkipLayerNormalization,"
                    "FuseBiasSkipLayerNormalization,FuseGelu,StaticEmptyKV",
-       .preparing = {{kToLengths.name, "GroupQueryAttentionBiasToLengths(total_length=longest_row)"}},
+       .preparing = {{kToLengths.name,
+                      "GroupQueryAttentionBiasToLengths(total_length=longest_row)"}},
        .finishing = {kHeadNorms, kLowerRefused}},
   };
   return targets;

@@ -90,4 +90,6 @@ def test_capture_is_on_only_where_it_works(family, exporter, is_captured, tmp_pa
     graft("capture", "-m", tmp_path / "checkpoint", "-o", export, "--exporter", exporter)
     result = package(export, tmp_path, "webgpu")
     assert captures(result) == is_captured
-    assert continuation(result, "abcdef") == continuation(package(export, tmp_path, "cpu"), "abcdef")
+    assert continuation(result, "abcdef") == continuation(
+        package(export, tmp_path, "cpu"), "abcdef"
+    )

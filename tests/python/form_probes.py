@@ -62,7 +62,11 @@ class Draws:
 
 def group_query_attention(forms, draw):
     """A first prompt, a single token after it, and several."""
-    for batch, past, new in [(BATCH, 0, 6), (BATCH, 6, 1), (BATCH if "query_seqlens" in forms else 1, 5, 3)]:
+    for batch, past, new in [
+        (BATCH, 0, 6),
+        (BATCH, 6, 1),
+        (BATCH if "query_seqlens" in forms else 1, 5, 3),
+    ]:
         borrows, total = "borrowed_cache" in forms, past + new
         q, k, v = (
             draw.floats(batch, tokens, heads * SIZE)

@@ -3,9 +3,7 @@
 GRAFT_CORPUS may name a folder of further exports: NAME/model.onnx, with feeds beside it as .npz.
 """
 
-import os
 from itertools import pairwise, product
-from pathlib import Path
 
 import cuda_kit
 import numpy as np
@@ -14,14 +12,14 @@ import pytest
 from cases.case import Case
 from cuda_kit import OnCuda, token_feeds
 from experts import DenseModel, nbits
+from exports import corpus
 from support import ROOT, apply, make_decoder, nodes_of, run, unpadded
 from test_experts import float_layer, quantized_layer
 
 pytestmark = pytest.mark.skipif(not cuda_kit.is_available(), reason="not run: there is no CUDA")
 
 CUDA = ("--execution_provider", "cuda")
-CORPUS = os.environ.get("GRAFT_CORPUS")
-EXPORTS = sorted(path.parent for path in Path(CORPUS).glob("*/model.onnx")) if CORPUS else []
+EXPORTS = corpus()
 # Relative to an output's norm. bfloat16 has three bits fewer than float16, and FP8 has four in all.
 FLOAT16, BFLOAT16, FP8 = 1e-2, 8e-2, 1 / 16
 # ONNX Runtime keeps the arithmetic on sizes on the CPU by choice. It is made of these.

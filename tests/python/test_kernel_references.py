@@ -106,7 +106,7 @@ def nibbles(packed):
 def cuda_qmoe(x, logits, w1, s1, b1, w2, s2, *rest, k, block_size, **attributes):
     assert attributes == {
         "activation_type": b"swiglu",
-        "swiglu_fusion": 2,
+        "swiglu_fusion": 1,
         "normalize_routing_weights": 1,
         "expert_weight_bits": 4,
         "quant_type": b"int",
@@ -125,7 +125,7 @@ def cuda_qmoe(x, logits, w1, s1, b1, w2, s2, *rest, k, block_size, **attributes)
     rows = []
     for token, scores in zip(x.reshape(len(logits), -1), logits, strict=True):
         chosen = np.argsort(-scores)[:k]
-        outputs = [fc2[e] @ swiglu(*np.split(fc1[e] @ token, 2)) for e in chosen]
+        outputs = [fc2[e] @ swiglu(*(fc1[e] @ token).reshape(-1, 2).T) for e in chosen]
         rows.append(softmax(scores[chosen].astype(np.float32)) @ np.array(outputs))
     return np.reshape(rows, x.shape).astype(x.dtype)
 

@@ -20,6 +20,7 @@ from packaging_kit import (
 from support import graft
 
 CPU = ("--execution_provider", "cpu")
+CUDA = ("--execution_provider", "cuda")
 SKIP_NORMS = ("--surgeons", "FuseSkipLayerNormalization,FuseSkipRMSNormalization")
 
 
@@ -90,7 +91,7 @@ def test_a_package_without_a_decoder(tmp_path):
     done = graft("apply", tmp_path / "in", "-o", tmp_path / "out", *CPU, status=1)
     assert "unet, vae" in done.stderr
     assert "--components" in done.stderr
-    graft("apply", tmp_path / "in", "-o", tmp_path / "out", *CPU, "--components", "vae")
+    graft("apply", tmp_path / "in", "-o", tmp_path / "out", *CUDA, "--components", "vae")
     assert "SkipLayerNormalization" in operators(tmp_path / "out/vae/model.onnx")
     assert "SkipLayerNormalization" not in operators(tmp_path / "out/unet/model.onnx")
 
@@ -109,7 +110,7 @@ def test_a_profile_finds_the_models_that_generate(tmp_path, rewritten, left):
         save(encoder(), tmp_path / "in" / f"{name}.onnx")
     for name in ("config.json", "generation_config.json"):
         (tmp_path / "in" / name).write_text("{}")
-    done = graft("apply", tmp_path / "in", "-o", tmp_path / "out", *CPU)
+    done = graft("apply", tmp_path / "in", "-o", tmp_path / "out", *CUDA)
     for name in rewritten + left:
         is_fused = "SkipLayerNormalization" in operators(tmp_path / "out" / f"{name}.onnx")
         assert is_fused == (name in rewritten), name

@@ -53,7 +53,8 @@ def test_a_decoder_suits_the_table(provider, precision, tmp_path):
 
 
 def half_attention(operator, opset):
-    return onnx.parser.parse_model(f"""<ir_version: 11, opset_import: ["" : {opset}, "com.microsoft" : 1]>
+    imports = f'["" : {opset}, "com.microsoft" : 1]'
+    return onnx.parser.parse_model(f"""<ir_version: 11, opset_import: {imports}>
     g (float16[1,S,64] q, float16[1,S,64] k, float16[1,S,64] v, int64[1,S] position_ids,
        float16[64,16] cos, float16[64,16] sin, float16[1,2,P,32] pk, float16[1,2,P,32] pv)
       => (float16[1,S,64] y, float16[1,2,T,32] k2, float16[1,2,T,32] v2) {{ {operator} }}""")

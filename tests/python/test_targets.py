@@ -71,8 +71,10 @@ def test_stages_surround_the_own_list(tmp_path):
     _, report = apply(decoder("f16"), tmp_path, "--execution_provider", "CUDAExecutionProvider")
     names = [step["name"] for step in report["surgeons"]]
     assert names[:2] == ["SequenceToSplit", "RemoveNoOps"]
-    assert names[-9:-2] == ["FoldAttentionBiases", "FuseExperts", *OLIVE["cuda", "gpu"]]
-    assert names[-2:] == ["FuseGroupQueryAttentionNorms", "RemoveDeadCode"]
+    before = ["FoldAttentionBiases", "FuseExperts", "GroupQueryAttentionBiasToLengths"]
+    after = ["FoldIntoMatrices", "FuseGemm", "FuseGroupQueryAttentionNorms", "LowerForProvider"]
+    ending = [*before, *OLIVE["cuda", "gpu"], *after, "RemoveDeadCode"]
+    assert names[-len(ending) :] == ending
     assert report["operators_after"]["com.microsoft.GroupQueryAttention"] == 2
     assert report["warnings"] == []
 

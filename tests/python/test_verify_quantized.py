@@ -15,7 +15,7 @@ RNG = np.random.default_rng(0)
 SPOILER = """#!{python}
 import os, pathlib, sys
 import numpy as np, onnx
-pairs = pathlib.Path(sys.argv[-1])
+pairs = pathlib.Path(sys.argv[-2])
 for name in set(pairs.read_text().split()) - {{"0"}}:
     path = pairs.with_name(name) / "after.onnx"
     model = onnx.load(path)

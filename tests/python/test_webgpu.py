@@ -89,7 +89,8 @@ def test_a_decoder_needs_nothing_of_the_cpu_under_capture(tmp_path):
 CAPPED = """<ir_version: 11, opset_import: ["" : 23]>
 g (float[1,S,128] q, float[1,S,64] k, float[1,S,64] v, float[1,2,P,32] pk, float[1,2,P,32] pv)
   => (float[1,S,128] y, float[1,2,T,32] k2, float[1,2,T,32] v2) {
-  y, k2, v2 = Attention<q_num_heads = 4, kv_num_heads = 2, is_causal = 1, softcap = 1.0>(q, k, v, "", pk, pv)
+  y, k2, v2 = Attention<q_num_heads = 4, kv_num_heads = 2, is_causal = 1, softcap = 1.0>(
+    q, k, v, "", pk, pv)
 }"""
 
 

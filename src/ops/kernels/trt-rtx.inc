@@ -27,6 +27,7 @@ form DequantizeLinear 8_bits on_cpu
 form DequantizeLinear zero_points on_cpu
 form com.microsoft.GroupQueryAttention attention_bias on_cpu
 form com.microsoft.GroupQueryAttention borrowed_cache on_cpu
+form com.microsoft.GroupQueryAttention window_cache on_cpu
 
 [read: the schemas of ONNX Runtime 1.32.0]
 form com.microsoft.GroupQueryAttention head_norms on_cpu

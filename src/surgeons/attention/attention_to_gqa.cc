@@ -83,8 +83,8 @@ Outcome prove_kernel_fits(Match& m, const Attention& attention, bool borrows) {
                        "{} must have the batch and tokens of {}", m.describe(heads->value),
                        m.describe(attention.query.value));
   }
-  if (!counts_tokens(m, borrows) && proved_at_most(2, query.batch) && proved_at_most(2, query.tokens) &&
-      proved_at_most(1, attention.past_length))
+  if (!counts_tokens(m, borrows) && proved_at_most(2, query.batch) &&
+      proved_at_most(2, query.tokens) && proved_at_most(1, attention.past_length))
     return m.decline(
         "kernel-limit",
         "the kernel takes several new tokens after a past only in a batch of 1, not {}",
@@ -193,8 +193,9 @@ Outcome plan_layer(Match& m, Edit& edit, FusedLayer& layer) {
   if (attention.scores.batch != 1 && attention.scores.queries != 1 && attention.past_length != 0) {
     layer.counts_tokens = counts_tokens(m, layer.borrows);
     if (layer.counts_tokens) {
-      edit.note_limit("query-seqlens",
-                      "the model needs ONNX Runtime 1.32; RemoveQuerySeqlens fits it to older ones");
+      edit.note_limit(
+          "query-seqlens",
+          "the model needs ONNX Runtime 1.32; RemoveQuerySeqlens fits it to older ones");
     } else {
       note_batch_limit(edit);
     }
@@ -261,7 +262,7 @@ Outcome stage_layer(Match& m, Edit& edit, const FusedLayer& layer, const Node* l
   Attributes attributes = kernel_attributes(layer);
   take_in_rotation(edit, attention,
                    {.is_possible = provider_takes(m.provider(), gqa::kOp, {"rotation"}),
- .assumes_positions = layer.may_assume_positions,
+                    .assumes_positions = layer.may_assume_positions,
                     .builds_tables = m.options().get<bool>("build_tables"),
                     .has_keys = !lender},
                    inputs, attributes);
@@ -321,22 +322,23 @@ Surgeon attention_to_group_query_attention() {
   return {
       .name = "AttentionToGroupQueryAttention",
       .summary = "Turns causal self-attention over a key and value cache into GroupQueryAttention.",
-      .options = {{"padding",
-                   OptionType::string,
-                   "any",
-                   "any takes padding anywhere, as an attention bias. right takes lengths from the "
-                   "mask and rotates inside the kernel, and assumes right padding and natural "
-                   "positions. none is like right, but assumes that there is no padding.",
-                   {"any", "right", "none"}},
-                  {"supported_dtypes", OptionType::dtypes, "",
-                   "Fuse only where the query has one of these types."},
-                  {"build_tables", OptionType::boolean, "false",
-                   "Where the graph computes the angles of each token, compute them for all keys "
-                   "instead, as the tables with which the kernel can rotate."},
-                  {"query_seqlens", OptionType::boolean, "false",
-                   "Give the kernel the number of new tokens, so that a batch can go on with several "
-                   "at once. This needs ONNX Runtime 1.32."},
-                  total_length_option()},
+      .options =
+          {{"padding",
+            OptionType::string,
+            "any",
+            "any takes padding anywhere, as an attention bias. right takes lengths from the "
+            "mask and rotates inside the kernel, and assumes right padding and natural "
+            "positions. none is like right, but assumes that there is no padding.",
+            {"any", "right", "none"}},
+           {"supported_dtypes", OptionType::dtypes, "",
+            "Fuse only where the query has one of these types."},
+           {"build_tables", OptionType::boolean, "false",
+            "Where the graph computes the angles of each token, compute them for all keys "
+            "instead, as the tables with which the kernel can rotate."},
+           {"query_seqlens", OptionType::boolean, "false",
+            "Give the kernel the number of new tokens, so that a batch can go on with several "
+            "at once. This needs ONNX Runtime 1.32."},
+           total_length_option()},
       .declines = {"computed-past", "dtype", "head-size", "kernel-limit", "mask", "no-cache",
                    "not-causal", "padding-is-read", "shape-mismatch", "shared-cache", "unproven",
                    "unsupported-form", "used-elsewhere"},

@@ -107,7 +107,8 @@ Outcome find_padding(Match& m, const Value*& padding) {
   const std::optional<Dim> total = common_length(analysis, node.input(gqa::kTotalLength));
   const std::optional<Dim> last = common_length(analysis, node.input(gqa::kLastKeyIndex));
   if (!total || !last || *last + 1 != *total ||
-      (node.input(gqa::kNewTokens) && !holds_only(analysis, node.input(gqa::kNewTokens), m.dim("S"))))
+      (node.input(gqa::kNewTokens) &&
+       !holds_only(analysis, node.input(gqa::kNewTokens), m.dim("S"))))
     return m.decline("unproven", "the rows of {} are not proved to be all of the total length",
                      node);
   padding = mask_of_width(analysis, node.input(gqa::kBias), *total);
@@ -154,7 +155,8 @@ Outcome take_lengths(Match& m, Edit& edit) {
 
   Inputs inputs = node.inputs();
   inputs[gqa::kBias] = nullptr;
-  GqaInputs(m, edit, attention, mask, query).give_ragged_lengths(m, node.input(gqa::kNewTokens), inputs);
+  GqaInputs(m, edit, attention, mask, query)
+      .give_ragged_lengths(m, node.input(gqa::kNewTokens), inputs);
   while (!inputs.back()) inputs.pop_back();
   // Without holes, a window that counts tokens is one that counts slots.
   Attributes changes;
@@ -193,7 +195,8 @@ Surgeon group_query_attention_bias_to_lengths() {
                        "right",
                        "right assumes that padding follows the real tokens, and none that there is "
                        "no padding. any keeps the bias.",
-                       {"any", "right", "none"}}, total_length_option()},
+                       {"any", "right", "none"}},
+                      total_length_option()},
           .declines = {"mask", "padding-is-read", "shared-cache", "unproven"},
           .run = Surgeon::visiting({{{gqa::kOp}, visit_biased}})};
 }

@@ -70,13 +70,14 @@ const Value* GqaInputs::new_tokens() {
 
 void GqaInputs::give_ragged_lengths(const Match& m, bool counts_tokens, Inputs& inputs) {
   const bool by_longest = m.options().get<std::string>("total_length") == "longest_row";
-  if (!by_longest) inputs[gqa::kTotalLength] = total_length();
+  if (!by_longest && !inputs[gqa::kTotalLength]) inputs[gqa::kTotalLength] = total_length();
   const Value* lengths = build::reduce(edit_, "ReduceSum", flags(), {1}, false);
   // A first prompt's padding then counts as tokens, which no real token sees. Otherwise the kernel
   // would leave their results undefined, or be told of fewer keys than there are queries.
   if (by_longest || counts_tokens)
     lengths = edit_.op("Max", {build::cast(edit_, lengths, DType::int32), new_tokens()});
-  if (by_longest) inputs[gqa::kTotalLength] = build::reduce(edit_, "ReduceMax", lengths, {0}, false);
+  if (by_longest)
+    inputs[gqa::kTotalLength] = build::reduce(edit_, "ReduceMax", lengths, {0}, false);
   const Value* one = edit_.scalar(edit_.analysis().dtype(lengths), 1);
   inputs[gqa::kLastKeyIndex] = build::cast(edit_, edit_.op("Sub", {lengths, one}), DType::int32);
   if (counts_tokens) inputs[gqa::kNewTokens] = new_tokens();

@@ -81,8 +81,8 @@ void take_in_rotation(Edit& edit, const Attention& attention, const RotationChoi
 
   std::optional<Tables> tables;
   CachePlaces places(analysis, attention, choices.assumes_positions);
-  if (choices.is_possible && query && (key || !choices.has_keys) && sizes.size % kRotaryStep == 0 && width > 0 &&
-      width % kRotaryStep == 0) {
+  if (choices.is_possible && query && (key || !choices.has_keys) && sizes.size % kRotaryStep == 0 &&
+      width > 0 && width % kRotaryStep == 0) {
     tables = stored_tables(analysis, *query, key, sizes, places);
     if (!tables && choices.builds_tables && (!key || rotate_alike(*query, *key)))
       tables = built_tables(edit, *query, sizes, width / 2, inputs[gqa::kTotalLength], places);

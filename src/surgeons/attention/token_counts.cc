@@ -81,8 +81,9 @@ void note_batch_limit(Edit& edit) {
 
 Surgeon remove_query_seqlens() {
   return {.name = "RemoveQuerySeqlens",
-          .summary = "Takes query_seqlens out of GroupQueryAttention, for ONNX Runtime before 1.32 "
-                     "and the providers that lack it.",
+          .summary =
+              "Takes query_seqlens out of GroupQueryAttention, for ONNX Runtime before 1.32 "
+              "and the providers that lack it.",
           .declines = {"padded-chunk", "position-ids"},
           .run = Surgeon::visiting({{{gqa::kOp}, visit_counted}})};
 }

@@ -11,7 +11,7 @@ namespace graft::weights {
 namespace {
 
 // For what later surgeons add, and for how they move the gaps between tensors.
-uint64_t reserve_for(uint64_t size) { return 2048 + size / 1000; }
+uint64_t reserve_for(uint64_t size) { return 4096 + size / 1000; }
 
 // Rounded up, so that it can be given back as the limit.
 std::string at_least(uint64_t bytes) {
