@@ -2,6 +2,7 @@
 
 #include "graft/error.h"
 #include "graft/text.h"
+#include "ir/symbolic.h"
 #include "ops/runtime_ops.h"
 
 namespace graft {

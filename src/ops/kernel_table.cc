@@ -42,7 +42,7 @@ ProviderTable* find_table(std::string_view provider) {
       },
       {
           "qnn-htp",
-#include "ops/kernels/qnn-htp.inc"
+#include "ops/kernels/qnn-htp.inc"  // NOLINT(readability-duplicate-include): qnn adds to it
       },
       {
           "trt-rtx",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "analysis/analysis.h"
 #include "base/strings.h"
@@ -74,8 +75,9 @@ std::vector<Misplaced> misplaced_nodes(const Model& model, std::string_view prov
     if (same == groups.end()) same = groups.insert(same, {std::move(verdict), is_cheap});
     same->nodes.push_back(node);
   }
-  std::ranges::stable_sort(groups, std::greater(), [](const Misplaced& group) {
-    return std::pair(group.verdict.fate, !group.is_cheap);
+  std::ranges::sort(groups, [](const Misplaced& a, const Misplaced& b) {
+    return std::tie(b.verdict.fate, a.is_cheap, a.verdict.reason) <
+           std::tie(a.verdict.fate, b.is_cheap, b.verdict.reason);
   });
   return groups;
 }

@@ -62,15 +62,17 @@ class BuildPlanner {
     std::vector<Action> quantizers = builder.quantizers;
     for (; fuses && early < build_.passes.size() && quantizes(build_.passes[early]); ++early)
       std::ranges::copy(build_.passes[early].actions, std::back_inserter(quantizers));
-    const auto others = std::stable_partition(quantizers.begin(), quantizers.end(),
-                                              [](auto& each) { return each.share == Share::main; });
+    std::vector<Action> of_main, of_others;
+    std::ranges::partition_copy(quantizers, std::back_inserter(of_main),
+                                std::back_inserter(of_others),
+                                [](const Action& each) { return each.share == Share::main; });
 
     // Both builders take the lengths of the rows from the mask.
     ApplyOptions padded = options_;
     if (padded.padding.empty() && !padded.exact) padded.padding = "right";
     add_profile(group_for(Share::main), fuses ? plan_.target : nullptr, padded,
-                [&] { add_actions({quantizers.begin(), others}); });
-    add_actions({others, quantizers.end()});
+                [&] { add_actions(of_main); });
+    add_actions(of_others);
     add_actions(builder.actions);
     if (builder.is_standard) add_stage(group_for(Share::all), kStandardStage, options_);
     return early;

@@ -22,8 +22,6 @@ struct Target {
   std::string_view surgeons = {};
   /// Its name in the table of kernels, if that is not the provider's.
   std::string_view backend = {};
-  /// The provider compiles runs of nodes, so even a small one on the CPU cuts the model in two.
-  bool compiles = false;
   /// In place of the usual raising.
   std::optional<Stage> raising = {};
   /// They come just before its own list.

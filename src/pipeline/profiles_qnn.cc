@@ -33,7 +33,6 @@ Target qnn_gpu_target() {
               "AttentionToGroupQueryAttention(padding=right),PackQKVForGroupQueryAttention,"
               "FuseSkipRMSNormalization,AttentionMaskToSequenceLengths(rebuild_mask=true)",
           .backend = "qnn-gpu",
-          .compiles = true,
           .preparing = {kRetargeting},
           .finishing = {kFitting}};
 }
@@ -46,7 +45,6 @@ Target qnn_npu_target() {
               "AttentionToGroupQueryAttention(padding=right),PackQKVForGroupQueryAttention,"
               "FuseSkipRMSNormalization,AttentionMaskToSequenceLengths(rebuild_mask=true),"
               "SimplifiedLayerNormToL2Norm",
-          .compiles = true,
           .preparing = {kRetargeting},
           .finishing = {kAngles, kFolding}};
 }
@@ -58,7 +56,6 @@ Target qnn_htp_target() {
           .surgeons =
               "UnpackGroupQueryAttentionQKV,LowerForProvider,Rank4RMSNormToRank3,"
               "DecomposeOnnxRotaryEmbedding,TensorScatterToScatterND,DecomposeAttention",
-          .compiles = true,
           .raising = kNorms,
           .finishing = {kCleanUp, kAngles, kFolding}};
 }

@@ -8,6 +8,7 @@
 #include "graft/surgeon.h"
 #include "graft/text.h"
 #include "graft/walk.h"
+#include "ops/compiling_providers.h"
 #include "ops/runtime_ops.h"
 #include "package/placement.h"
 #include "pipeline/attention_count.h"
@@ -47,17 +48,32 @@ AttentionWork attention_work(const ModelReport& report, const Registry& registry
   return work;
 }
 
+bool has_lowered_attention(const ModelReport& report) {
+  const auto count = [](const std::map<std::string, size_t>& operators) {
+    size_t attentions = 0;
+    for (const auto& [op, nodes] : operators) attentions += op.ends_with("Attention") ? nodes : 0;
+    return attentions;
+  };
+  return count(report.operators_after) < count(report.operators_before);
+}
+
 // Without a cache, one operator is all the fusion that there is to do.
 void warn_of_attention(const Target& target, const Registry& registry, const Model& model,
                        ModelReport& report) {
   const AttentionWork work = attention_work(report, registry);
   if (!work.was_to_fuse) return;
   const AttentionCount count = count_attentions(model);
+  const std::string unexplained =
+      has_lowered_attention(report)
+          ? text(
+                "the provider refuses the input's own or gets them wrong; graft inspect "
+                "--execution_provider {} says why",
+                target.provider)
+          : "the form is not one that graft recognises";
   const auto warn = [&](const std::string& shortfall, const SurgeonReport& cause) {
-    report.warnings.push_back(text("the {} profile {}: {}", target.provider, shortfall,
-                                   cause.declines.empty()
-                                       ? "the form is not one that graft recognises"
-                                       : describe_declines(cause)));
+    report.warnings.push_back(
+        text("the {} profile {}: {}", target.provider, shortfall,
+             cause.declines.empty() ? unexplained : describe_declines(cause)));
   };
   const std::string none = "fused no attention";
   if (count.spelled_out > 0)
@@ -105,7 +121,8 @@ void warn_of_placement(const Target& target, const Registry& registry, const Mod
              target.provider));
     return;
   }
-  if (!target.compiles) std::erase_if(groups, [](const auto& group) { return group.is_cheap; });
+  if (!provider_compiles(target.kernels()))
+    std::erase_if(groups, [](const auto& group) { return group.is_cheap; });
   for (const Misplaced& group : std::views::take(groups, kMostReasons)) {
     const std::string why = why_left(group, report, registry);
     report.warnings.push_back(text("{} (the first is {}){}{}", describe(group, target.provider),
@@ -145,7 +162,7 @@ std::string describe_declines(const SurgeonReport& report) {
 void warn_of_shortfalls(const Target& target, const Registry& registry, const Model& model,
                         ModelReport& report) {
   warn_of_attention(target, registry, model, report);
-  if (target.compiles) warn_of_open_sizes(target, model, report);
+  if (provider_compiles(target.kernels())) warn_of_open_sizes(target, model, report);
   if (target.kernels() == "qnn" && report.operators_after.contains(to_string(gqa::kOp)))
     report.warnings.emplace_back(
         "QNN leaves GroupQueryAttention to the CPU unless its option op_affinity names a file that "

@@ -1,4 +1,4 @@
-"""The packages of GenAI's model builder go to every target, and GenAI runs the results on the CPU."""
+"""The model builder's packages go to every target, and GenAI runs the results on the CPU."""
 
 import json
 import re

@@ -1,6 +1,7 @@
 """Finds what a provider does with the forms of an operator, by running one node of each.
 
-src/ops/kernel_forms.cc recognises the same forms by the same names. The CPU gives the right answers.
+src/ops/kernel_forms.cc recognises the same forms by the same names.
+The CPU gives the right answers.
 """
 
 from dataclasses import dataclass, field
@@ -207,8 +208,7 @@ def cast(forms, draw):
     yield Call("Cast", [np.abs(draw.floats(5)) * 9], {"to": to})
 
 
-# For each operator: what makes its calls, and its forms. "a+b" has both, and "a+!b" lacks the second.
-# A combination stands after its parts.
+# For each operator: what makes its calls, and its forms. They are written as in the table.
 PROBES = {
     "Cast": (cast, "to_double to_int8 to_uint8 to_int64"),
     "RotaryEmbedding": (

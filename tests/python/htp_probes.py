@@ -127,14 +127,14 @@ KERNELS = {
     **for_each(
         """Abs Acos ArgMax ArgMin Asin Atan Ceil Celu Cos Cosh Elu Erf Exp Flatten Floor Gelu
         HardSigmoid HardSwish Hardmax Identity IsInf IsNaN LeakyRelu Log LogSoftmax LpNormalization
-        Mish Neg Not Reciprocal Relu Round Selu Shape Sigmoid Sign Sin Sinh Softmax Softplus Softsign
-        Sqrt Tan Tanh Transpose Trilu com.microsoft.FastGelu com.microsoft.Gelu
+        Mish Neg Not Reciprocal Relu Round Selu Shape Sigmoid Sign Sin Sinh Softmax Softplus
+        Softsign Sqrt Tan Tanh Transpose Trilu com.microsoft.FastGelu com.microsoft.Gelu
         com.microsoft.QuickGelu""",
         call(X),
     ),
     **for_each(
-        """Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mul Or PRelu Pow Sub
-        Sum Xor com.microsoft.BiasGelu LayerNormalization RMSNormalization
+        """Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mul Or PRelu Pow
+        Sub Sum Xor com.microsoft.BiasGelu LayerNormalization RMSNormalization
         SimplifiedLayerNormalization""",
         call(X, "T[4]"),
     ),

@@ -139,7 +139,7 @@ def placed_types(provider, schema, dtypes):
 def probed_types(provider, schema):
     """None if they cannot be found out."""
     allowed = types_of(main_input(schema)) if schema.inputs else []
-    # A session takes long to open on a plugin, so it gets all that can fall back to the CPU at once.
+    # A plugin is slow to open a session, so it gets all that the CPU could take over at once.
     safe = [] if provider == "cpu" else probed_types("cpu", schema)
     if safe is None:
         return None

@@ -98,7 +98,9 @@ g (float[1,S,128] q, float[1,S,64] k, float[1,S,64] v, float[1,2,P,32] pk, float
 def test_a_softcap_is_not_given_to_the_kernel_that_ignores_it(first, tmp_path):
     before = onnx.parser.parse_model(CAPPED)
     source = apply(before, tmp_path / "cpu", *first)[0] if first else before
-    result, _ = apply(source, tmp_path, *WEBGPU)
+    result, report = apply(source, tmp_path, *WEBGPU)
+    assert "fused no attention" in report["warnings"][0]
+    assert "recognises" not in report["warnings"][0]
     session = Session("webgpu", result)
     assert not {"Attention", "MatMul", "Softmax"} & set(session.operators_on_cpu())
     rng = np.random.default_rng(0)

@@ -119,8 +119,9 @@ void Sensitivity::mark(const std::vector<Weight>& weights,
       if (measure.ends_with("_relative")) unit.fine.add(noise_of(weights[i], fine));
     }
   }
-  std::ranges::stable_sort(units, std::greater(),
-                           [&](const Unit& unit) { return unit.score(measure); });
+  std::ranges::sort(units, std::less(), [&](const Unit& unit) {
+    return std::pair(-unit.score(measure), unit.members);
+  });
   for (auto unit = units.begin(); unit != units.end() && wanted > 0; ++unit) {
     wanted -= unit->elements;
     for (const size_t i : unit->members)
