@@ -1,6 +1,8 @@
 """Each way of installing runs the main job in a clean environment outside the checkout."""
 
 import os
+import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -27,7 +29,8 @@ def install_and_run(requirement, folder):
     """Returns the environment's folder of programs."""
     programs = folder / "venv" / "bin"
     call(sys.executable, "-m", "venv", "--without-pip", programs.parent)
-    call(sys.executable, "-m", "pip", "--python", programs / "python", "install", requirement)
+    pip = (sys.executable, "-m", "pip", "--python", programs / "python")
+    call(*pip, "install", "--no-compile", requirement)
     shutil.copy(ROOT / "examples" / "decoder.onnxtxt", folder)
 
     job = ["apply", "decoder.onnxtxt", "--execution_provider", "cpu", "-o"]
@@ -67,10 +70,24 @@ def test_the_extra_verify_brings_what_verification_needs(wheel, tmp_path):
     call(programs / "graft", "verify", "decoder.onnxtxt", "out.onnx", cwd=tmp_path)
 
 
+def capture_as_in_the_readme(source, folder):
+    programs = install_and_run(f"onnx-graft[capture] @ {source}", folder)
+    first = re.search(r"^graft (.*)", (ROOT / "README.md").read_text().partition("```")[2], re.M)
+    assert first[1].startswith("capture")
+    call(programs / "graft", *shlex.split(first[1]), cwd=folder)
+    described = call(programs / "graft", "inspect", "smol", cwd=folder)
+    assert all(part in described for part in (FUSED, "MatMulNBits", "genai_config.json"))
+    shutil.rmtree(programs.parent)  # torch takes gigabytes.
+
+
+def test_the_wheel_captures(wheel, tmp_path):
+    capture_as_in_the_readme(wheel.as_uri(), tmp_path)
+
+
 def test_the_sdist(tmp_path):
     call(sys.executable, "-m", "build", "--sdist", "--outdir", tmp_path)
-    install_and_run(next(tmp_path.glob("*.tar.gz")), tmp_path)
+    capture_as_in_the_readme(next(tmp_path.glob("*.tar.gz")).as_uri(), tmp_path)
 
 
 def test_a_git_url(tmp_path):
-    install_and_run(f"git+{ROOT.as_uri()}", tmp_path)
+    capture_as_in_the_readme(f"git+{ROOT.as_uri()}", tmp_path)
