@@ -11,10 +11,5 @@ inline constexpr Stage kRaising = {
     "FuseRMSNormalization(runtime_ops=true),FuseGelu(runtime_ops=true),FuseSwish(runtime_ops=true),"
     "FuseGroupNormalization(runtime_ops=true),FuseRotaryEmbedding(runtime_ops=true),"
     "FuseAttention(runtime_ops=true),FoldAttentionBiases"};
-inline constexpr Stage kStandardRaising = {
-    "standard raising",
-    "FuseInstanceNormalization,FuseLayerNormalization(runtime_ops=false),"
-    "FuseRMSNormalization(runtime_ops=false),FuseGelu(runtime_ops=false),"
-    "FuseRotaryEmbedding(runtime_ops=false),FuseAttention(runtime_ops=false)"};
 
 }  // namespace graft

@@ -9,6 +9,7 @@ import onnx
 import onnx.reference
 import onnx_graft
 import pytest
+from cases.case import check_model
 from onnx.backend.test.case.node import collect_testcases
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 from support import TOLERANCE, all_nodes, graft, run
@@ -103,7 +104,11 @@ def test_node_model(case):
     for request in requests():
         result, remarks = rewritten(case.model, request)
         if result != case.model:
-            onnx.checker.check_model(result)
+            # DirectML has an RMS norm only under the runtime's own name, which the checker refuses.
+            if request.get("execution_provider") == "dml":
+                check_model(result, full=False)
+            else:
+                onnx.checker.check_model(result)
             changed.setdefault(result.SerializeToString(), (request, result, remarks))
     if not changed:
         return

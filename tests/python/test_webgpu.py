@@ -6,6 +6,7 @@ GRAFT_CORPUS may name a folder of further exports: NAME/model.onnx, with feeds b
 import numpy as np
 import onnx
 import pytest
+from cases.case import Case
 from exports import (
     FLOAT16,
     FLOAT32,
@@ -18,7 +19,7 @@ from exports import (
     usable_feeds,
 )
 from providers import Session, require
-from support import apply, make_decoder, nodes_of, run
+from support import ROOT, apply, make_decoder, nodes_of, run
 
 WEBGPU = ("--execution_provider", "webgpu")
 
@@ -78,6 +79,24 @@ def test_a_decoder(flags, masks, tolerance, tmp_path):
         feeds = decoder_feeds(mask, past)
         actual = session.run(decoder_feeds(mask, past, cache_type))
         check(run(source, feeds), actual, feeds["attention_mask"], tolerance)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["sinks_right_padded", "borrowed_cache_right_padded", "tables_built"],
+)
+def test_forms_of_attention(name, tmp_path):
+    case = Case(ROOT / "tests/cases/AttentionToGroupQueryAttention" / f"{name}.onnxtxt")
+    before = case.model()
+    result, report = apply(before, tmp_path, *WEBGPU)
+    assert nodes_of(result, "GroupQueryAttention")
+    session = Session("webgpu", result)
+    trials = [f for f in case.feed_sets(before) if (np.diff(f["attention_mask"]) <= 0).all()]
+    if "batch-of-one" in remarks_of(report):
+        trials = [feeds for feeds in trials if len(feeds["attention_mask"]) == 1]
+    assert trials
+    for feeds in trials:
+        check(run(before, feeds), session.run(feeds), feeds["attention_mask"])
 
 
 def test_a_decoder_needs_nothing_of_the_cpu_under_capture(tmp_path):
