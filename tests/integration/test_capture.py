@@ -1,6 +1,7 @@
 """`graft capture` with the real exporter, and its packages in ONNX Runtime GenAI."""
 
 import json
+import re
 
 import numpy as np
 import onnx
@@ -170,9 +171,9 @@ def test_the_package_is_compared_on_feeds(tmp_path, capfd):
 def test_several_components(tmp_path, capfd):
     flags = ["--execution_provider", "cpu", "--verify"]
     assert capture("-m", "openai/whisper-tiny", "-o", tmp_path, *flags) == 0
-    assert "on the encoder, a prompt of 12 tokens, cached steps" in capfd.readouterr().out
-    assert nodes_of(graph_of(tmp_path / "decoder/model.onnx"), "SkipLayerNormalization")
-    assert nodes_of(graph_of(tmp_path / "encoder/model.onnx"), "SkipLayerNormalization")
+    summary = capfd.readouterr().out
+    assert "on the encoder, a prompt of 12 tokens, cached steps" in summary
+    assert len(re.findall(r"ShieldResidualAdds +[1-9]", summary)) == 2  # In both halves.
     assert (tmp_path / "tokenizer.json").is_file()
 
 
