@@ -39,7 +39,11 @@ def logits_on_the_cpu(folder):
     path = folder / "genai_config.json"
     written = path.read_text()
     config = json.loads(written)
-    config["model"]["decoder"]["session_options"]["provider_options"] = []
+    decoder = config["model"]["decoder"]
+    # TensorRT-RTX keeps only the window unasked, and the CPU then needs whole caches.
+    if "NvTensorRtRtx" in written:
+        decoder.pop("sliding_window", None)
+    decoder["session_options"]["provider_options"] = []
     path.write_text(json.dumps(config))
     model = genai.Model(str(folder))
     path.write_text(written)
